@@ -1,0 +1,1 @@
+from . import learners as learners

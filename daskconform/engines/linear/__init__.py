@@ -1,0 +1,1 @@
+"""Linear models, fitted from moments instead of rows."""

@@ -1,0 +1,1 @@
+"""Work as batched Dask tasks, in stages."""

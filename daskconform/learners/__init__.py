@@ -1,0 +1,1 @@
+"""Ordinary scikit-learn estimators."""
