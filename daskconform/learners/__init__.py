@@ -1,5 +1,7 @@
 """Ordinary scikit-learn estimators."""
 
+from daskconform.learners.additive import SparseAdditive
+from daskconform.learners.spline import SmoothingSpline
 from daskconform.learners.stepwise import ForwardStepwise
 
-__all__ = ["ForwardStepwise"]
+__all__ = ["ForwardStepwise", "SmoothingSpline", "SparseAdditive"]
