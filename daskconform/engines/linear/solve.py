@@ -9,6 +9,7 @@ from daskconform.engines.linear.moments import Moments
 from daskconform.engines.linear.ridge import ridge_path, triangle
 from daskconform.engines.linear.spec import LinearSpec
 from daskconform.engines.linear.subsets import ridge_subsets
+from daskconform.learners.stepwise import forward_steps
 from daskconform.stats.lasso import elastic_net
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -79,6 +80,8 @@ def _fit_family(
     """Fit specs that differ only in their penalties or numbers of steps."""
     if kept is not None and kept.all():
         kept = None
+    if specs[0].n_steps is not None:
+        return _stepwise_family(A, b, [spec.n_steps or 0 for spec in specs], kept)
     l2 = np.array([n * spec.l2 + spec.ridge for spec in specs])
     if specs[0].l1 > 0:
         return _lasso_family(A, b, np.array([n * spec.l1 for spec in specs]), l2, kept)
@@ -124,10 +127,23 @@ def _lasso_family(
     path = elastic_net(A, b, -pairs.real, -pairs.imag)
     coef = path[which]
     if kept is not None:
-        # Dropping columns that a fit does not use leaves it as it is, to the last bit.
-        changed = np.flatnonzero(((coef != 0) & ~kept).any(axis=1))
+        changed = _needing_refit(coef, kept)
         changed = changed[np.argsort(which[changed], kind="stable")]
         if len(changed):
             start = coef[changed[0]]
             coef[changed] = elastic_net(A, b, l1[changed], l2[changed], kept=kept[changed], start=start)
     return coef
+
+
+def _stepwise_family(A: np.ndarray, b: np.ndarray, steps: list[int], kept: np.ndarray | None) -> np.ndarray:
+    with_all = {n_steps: forward_steps(A, b, n_steps) for n_steps in set(steps)}
+    coef = np.array([with_all[n_steps] for n_steps in steps])
+    if kept is not None:
+        for variant in _needing_refit(coef, kept):
+            coef[variant] = forward_steps(A * kept[variant], b, steps[variant])
+    return coef
+
+
+def _needing_refit(coef: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Dropping columns that a selecting fit does not use leaves it as it is, to the last bit."""
+    return np.flatnonzero(((coef != 0) & ~kept).any(axis=1))

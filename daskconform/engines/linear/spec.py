@@ -10,6 +10,7 @@ from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
+from daskconform.learners.stepwise import ForwardStepwise
 from daskconform.stats.rounding import tolerance
 
 
@@ -56,7 +57,7 @@ def _up_to(most: float) -> Check:
 
 
 def _at_least(least: float) -> Check:
-    return lambda value: isinstance(value, _INTEGERS) and bool(value >= least)
+    return lambda value: isinstance(value, _INTEGERS) and not _flag(value) and bool(value >= least)
 
 
 def _optional(check: Check) -> Check:
@@ -92,6 +93,7 @@ _COVERED: dict[type, dict[str, Check]] = {
     },
     Lasso: _LASSO,
     ElasticNet: {**_LASSO, "l1_ratio": _up_to(1)},
+    ForwardStepwise: {"n_steps": _at_least(0)},
     StandardScaler: {"copy": _flag, "with_mean": _flag, "with_std": _flag},
     Pipeline: {
         "memory": lambda value: value is None or isinstance(value, str),
@@ -160,6 +162,8 @@ def _spec(kind: type, values: dict[str, Any], model: str, scaler: str | None) ->
         cutoff = max(float(values[model + "tol"]), _LEAST_CUTOFF)
     elif kind is Ridge:
         ridge = float(values[model + "alpha"])
+    elif kind is ForwardStepwise:
+        n_steps = int(values[model + "n_steps"])
     else:
         alpha, ratio = float(values[model + "alpha"]), float(values.get(model + "l1_ratio", 1.0))
         if alpha == 0:  # coordinate descent then ends at whichever least-squares fit it meets first
