@@ -1,0 +1,91 @@
+"""Hashes of rows: a thorough one that ignores chunking, and a cheap one that notices reordering."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from daskconform.data.block import Features, as_matrix, take_rows
+from daskconform.stats.compiled import kernel
+
+_STEP = 0x9E3779B97F4A7C15
+_MODULUS = 2**64
+
+
+@dataclass(frozen=True)
+class Digest:
+    """Of a sequence of rows. Adding two gives that of one sequence after the other."""
+
+    rows: int = 0
+    ordered: int = 0
+    unordered: int = 0
+
+    @classmethod
+    def of(cls, values: Any) -> "Digest":
+        hashes = _row_hashes(values)
+        powers = np.cumprod(np.full(len(hashes), _STEP, dtype=np.uint64))
+        return cls(len(hashes), int((hashes * powers).sum()), int(hashes.sum()))
+
+    def __add__(self, later: "Digest") -> "Digest":
+        ordered = self.ordered + later.ordered * pow(_STEP, self.rows, _MODULUS)
+        return Digest(self.rows + later.rows, ordered % _MODULUS, (self.unordered + later.unordered) % _MODULUS)
+
+    def is_reordering_of(self, other: "Digest") -> bool:
+        return self.unordered == other.unordered and self.ordered != other.ordered
+
+
+def _row_hashes(values: Any) -> np.ndarray:
+    if isinstance(values, pd.Index):
+        return pd.util.hash_pandas_object(values, index=False).to_numpy()
+    hashes = np.zeros(values.shape[0], dtype=np.uint64)
+    if sparse.issparse(values):
+        cells = values.tocoo()
+        stored = cells.data != 0
+        cell_hashes = _row_hashes(np.column_stack([cells.col[stored], cells.data[stored]]))
+        np.add.at(hashes, cells.row[stored], cell_hashes)
+    elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        matrix = values[:, None] if values.ndim == 1 else values
+        _absorb(hashes, matrix.astype(np.float64, copy=False).view(np.uint64))
+    else:
+        for _, column in pd.DataFrame(values).items():
+            if column.dtype.kind in "biuf":
+                bits = as_matrix(column.to_frame()).astype(np.float64, copy=False).view(np.uint64)
+            else:
+                bits = pd.util.hash_pandas_object(column, index=False).to_numpy()[:, None]
+            _absorb(hashes, bits)
+    return hashes
+
+
+def _absorb(hashes: np.ndarray, bits: np.ndarray) -> None:
+    # One array type, so that the kernel is compiled once.
+    _mix_in(hashes, np.broadcast_to(bits[:, :, None], (*bits.shape, 2)))
+
+
+@kernel()
+def _mix_in(hashes: np.ndarray, bits: np.ndarray) -> None:
+    for first in range(0, len(hashes), 256):
+        for column in range(bits.shape[1]):
+            for row in range(first, min(first + 256, len(hashes))):
+                value = bits[row, column, 0]
+                if value << np.uint64(1) > np.uint64(0xFFE0000000000000):  # every NaN is the same gap
+                    value = np.uint64(0x7FF8000000000000)
+                mixed = (hashes[row] ^ value) + np.uint64(_STEP)
+                mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+                mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+                hashes[row] = mixed ^ (mixed >> np.uint64(32))
+
+
+def spot_check(values: Features) -> int:
+    """A checksum of a vector, or of a few hundred rows spread over a table, with the row count."""
+    count = values.shape[0]
+    if values.ndim == 2:
+        values = take_rows(values, slice(None, None, max(1, count // 256)))
+    if sparse.issparse(values):
+        values = np.concatenate([values.data, values.indices])
+    sample = np.asarray(values)
+    if sample.dtype.kind == "O":
+        return zlib.crc32(repr(sample[:: max(1, len(sample) // 256)].tolist()).encode(), count)
+    return zlib.crc32(sample.tobytes(), count)

@@ -1,0 +1,96 @@
+"""A table's columns, and how users' names for them become positions."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from daskconform.data.block import Features, columns_with_gaps
+from daskconform.errors import InputError
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Column names (positions for arrays), and which columns a linear model can read as numbers."""
+
+    names: tuple[Hashable, ...]
+    numeric: np.ndarray
+    is_frame: bool
+    target: Hashable | None = None  # the column of the input that was taken out as y
+
+    @classmethod
+    def of(cls, X: Features, argument: str, target: Hashable | None = None) -> "Schema":
+        if not isinstance(X, pd.DataFrame):
+            dense_numbers = not sparse.issparse(X) and X.dtype.kind in "biuf"
+            return cls(tuple(range(X.shape[1])), np.full(X.shape[1], dense_numbers), False)
+        if not X.columns.is_unique:
+            repeated = [name for name, count in Counter(X.columns).items() if count > 1]
+            raise InputError(f"{argument} has more than one column named {list_names(repeated)}.")
+        numeric = [dtype.kind in "biuf" and not isinstance(dtype, pd.SparseDtype) for dtype in X.dtypes]
+        return cls(tuple(X.columns), np.array(numeric, dtype=bool), True, target)
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def position(self, name: Any, argument: str) -> int:
+        """Where a column is, given its name or, if no column has that name, its position."""
+        if isinstance(name, Hashable) and not isinstance(name, bool | np.bool_):
+            if name in self._positions:
+                return self._positions[name]
+            named_by_number = any(isinstance(other, int | np.integer) for other in self.names)
+            if isinstance(name, int | np.integer) and not named_by_number and 0 <= name < self.width:
+                return int(name)
+            if self.target is not None and name == self.target:
+                raise InputError(f"{argument} names {name!r}, which is y and so no feature.")
+        raise unknown_column(name, self.names, argument)
+
+    def describe_gaps(self, X: Features, columns: Iterable[int] | None = None) -> str | None:
+        """A sentence naming the columns of ``X``, among ``columns``, with missing or infinite values."""
+        found = columns_with_gaps(X)
+        found = found if columns is None else sorted(set(found) & set(columns))
+        if not found:
+            return None
+        return (
+            f"There are missing or infinite values in column {list_names(self.names[j] for j in found)}, "
+            "which this estimator does not take. Impute them, as with a SimpleImputer in a Pipeline, "
+            "or drop those rows."
+        )
+
+
+def list_names(names: Iterable[Any], most: int = 8) -> str:
+    shown = [repr(name.item() if isinstance(name, np.generic) else name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def unknown_column(name: Any, names: Iterable[Hashable], argument: str) -> InputError:
+    known = {str(other).casefold(): other for other in names}
+    close = get_close_matches(str(name).casefold(), known, n=1) if isinstance(name, str) else []
+    hint = f"Did you mean {known[close[0]]!r}?" if close else f"Its columns are {list_names(known.values())}."
+    return InputError(f"{argument} names {name!r}, which is not a column of X. {hint}")
+
+
+def match_columns(X: Features, schema: Schema) -> Features:
+    """New rows in the form of the training rows: by name where both have names, else by position."""
+    if schema.is_frame and isinstance(X, pd.DataFrame):
+        if tuple(X.columns) == schema.names:
+            return X
+        if missing := [name for name in schema.names if name not in X.columns]:
+            raise InputError(f"X_new lacks column {list_names(missing)}, which X has.")
+        return X[list(schema.names)]
+    if X.shape[1] != schema.width:
+        raise InputError(f"X_new has {X.shape[1]} columns, but X has {schema.width} features.")
+    if schema.is_frame:
+        values = X.toarray() if sparse.issparse(X) else X
+        return pd.DataFrame(values, columns=list(schema.names), copy=False).infer_objects()
+    return X.to_numpy() if isinstance(X, pd.DataFrame) else X

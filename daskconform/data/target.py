@@ -1,0 +1,93 @@
+"""Checking y, and what the analyses need to know of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from daskconform.errors import InputError
+
+MAX_CLASSES = 10_000
+
+
+def as_vector(y: Any, classes: bool) -> np.ndarray:
+    """y as a 1-D array: labels as they are, anything else as floats."""
+    if sparse.issparse(y):
+        y = y.toarray()
+    if not isinstance(y, pd.Series | pd.DataFrame):
+        y = np.ma.filled(y.astype(float), np.nan) if np.ma.isMaskedArray(y) else np.asarray(y)
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
+    if y.ndim != 1:
+        raise InputError(f"y must be one column, or the name of one, but it has shape {y.shape}.")
+    if classes:
+        return np.asarray(y)
+    if y.dtype.kind in "cmM":
+        raise InputError(f"y must hold real numbers for a regressor, not {y.dtype}.")
+    if y.dtype in (np.float32, np.float64):
+        return np.asarray(y)
+    try:
+        return pd.Series(y).to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"y must hold numbers for a regressor ({error}). Labels need a classifier.") from None
+
+
+@dataclass(frozen=True)
+class Target:
+    """A summary of y. Adding two gives that of one run of rows after the other."""
+
+    rows: int = 0
+    gaps: int = 0
+    first_gap: int = 0
+    mean: float = 0.0
+    largest: float = 0.0  # in absolute value
+    labels: frozenset[Any] = frozenset()
+
+    @classmethod
+    def of(cls, y: np.ndarray, classes: bool) -> "Target":
+        if len(y) == 0:
+            return cls()
+        gaps = np.flatnonzero(~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y))
+        if len(gaps):
+            return cls(len(y), len(gaps), int(gaps[0]))
+        if classes:
+            return cls(len(y), labels=frozenset(pd.unique(y)[: MAX_CLASSES + 1].tolist()))
+        return cls(len(y), mean=float(y.mean(dtype=np.float64)), largest=float(max(y.max(), -y.min())))
+
+    def __add__(self, later: "Target") -> "Target":
+        rows = self.rows + later.rows
+        return Target(
+            rows,
+            self.gaps + later.gaps,
+            self.first_gap if self.gaps else self.rows + later.first_gap,
+            self.mean + (later.mean - self.mean) * later.rows / max(rows, 1),
+            max(self.largest, later.largest),
+            self.labels | later.labels,
+        )
+
+    def check(self, rows: int) -> None:
+        if self.rows != rows:
+            raise InputError(f"X has {rows:,} rows, but y has {self.rows:,}.")
+        if self.gaps:
+            raise InputError(
+                f"y has {self.gaps:,} missing or infinite value{'s' * (self.gaps > 1)}, the first at row "
+                f"{self.first_gap:,} (counting from 0). Drop those rows from X and y."
+            )
+        if len(self.labels) > MAX_CLASSES:
+            raise InputError(f"y has more than {MAX_CLASSES:,} classes. A quantity needs a regressor.")
+        if len({isinstance(label, str) for label in self.labels}) > 1:
+            raise InputError("y mixes text and other labels. Make them all text.")
+
+    @property
+    def classes(self) -> np.ndarray:
+        labels = sorted(self.labels)
+        return np.array(labels, dtype=object if labels and isinstance(labels[0], str) else None)
+
+
+def unpaired_index() -> InputError:
+    return InputError(
+        "y has the index labels of X in another order, so rows would be paired wrongly. "
+        "Reorder it, as with y.loc[X.index], or pass its values to pair by position."
+    )
