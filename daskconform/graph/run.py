@@ -1,0 +1,130 @@
+"""Computing stages on a cluster or a local scheduler."""
+
+import uuid
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sklearn
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, Task
+from distributed import Client, Future, KilledWorker, as_completed
+
+from daskconform.errors import ClusterError
+from daskconform.graph.context import limit_threads
+from daskconform.graph.progress import Progress
+from daskconform.graph.resources import Resources
+from daskconform.graph.stage import Ref, Stage
+from daskconform.store.checkpoints import Checkpoints
+
+
+class Run:
+    """One call's access to the scheduler, its progress bar and, with a store, its saved work."""
+
+    def __init__(self, scheduler: Any, progress: Progress, settings: dict[str, Any] | None = None) -> None:
+        self.scheduler, self.progress = scheduler, progress
+        self.client: Client | None = scheduler if isinstance(scheduler, Client) else None
+        self.resources = Resources.of(scheduler)
+        self.settings = sklearn.get_config() if settings is None else settings
+        self.checkpoints: Checkpoints | None = None
+        self._shared: dict[Any, Ref] = {}
+        self._folders = 0
+        self._pending: list[Future] = []
+        self._abort: BaseException | None = None
+
+    def stage(self, label: str, unit: str = "tasks") -> Stage:
+        return Stage(self, label, unit)
+
+    def next_checkpoints(self, name: str) -> Checkpoints | None:
+        """A folder for the next piece of work. The same call must ask for the same names in the same order."""
+        self._folders += 1
+        return None if self.checkpoints is None else self.checkpoints.within(f"{self._folders}-{name}")
+
+    def share(self, value: Any) -> Ref:
+        """Send a value to the cluster once, for any number of tasks and stages."""
+        if self.client is None:
+            return value
+        # A task, not a scatter: the scheduler can then restore it after the loss of any worker.
+        key = f"shared-{uuid.uuid4().hex}"
+        return self._submit({key: DataNode(key, value)}, [key])[0]
+
+    def share_once(self, name: Any, make: Callable[[], Any]) -> Ref:
+        if self.client is None:
+            return make()
+        if name not in self._shared:
+            self._shared[name] = self.share(make())
+        return self._shared[name]
+
+    def fetch(self, refs: Sequence[Ref]) -> list[Any]:
+        """The values of kept refs."""
+        return list(refs) if self.client is None else self.client.gather(list(refs))
+
+    def compute(self, label: str, tasks: Sequence[Task], graph: Mapping[Any, Any]) -> list[Any]:
+        """A stage of tasks that a lower layer has built."""
+        stage = self.stage(label)
+        stage.include(graph)
+        return stage.gather([stage.add(task.func, *task.args) for task in tasks])
+
+    def abort(self, error: BaseException) -> None:
+        """From another thread: make the run raise ``error``."""
+        self._abort = error
+        if self.client is not None:
+            self.client.cancel(list(self._pending))
+
+    def _raise_if_aborted(self, *_: Any) -> None:
+        if self._abort is not None:
+            raise self._abort
+
+    def execute(self, stage: Stage, keys: list[Any], survive_kills: bool) -> list[Ref]:
+        self._raise_if_aborted()
+        self.progress.begin(stage.label, sum(stage.weights.values()), stage.unit)
+        return self._execute_locally(stage, keys) if self.client is None else self._on_cluster(stage, keys, survive_kills)
+
+    def _execute_locally(self, stage: Stage, keys: list[Any]) -> list[Any]:
+        def count(key: Any, *_: Any) -> None:
+            self.progress.advance(stage.weights.get(key, 0))
+
+        at_once = min(self.resources.threads, len(stage.weights))
+        stage.context.cores = max(1, CPU_COUNT // at_once) if at_once > 1 else None
+        try:
+            with limit_threads("blas", stage.context.cores):
+                callbacks = [(None, None, self._raise_if_aborted, count, None)]
+                return list(self.scheduler(stage.graph(), keys, callbacks=callbacks))
+        finally:
+            stage.context.stopped = True
+
+    def _submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future]:
+        assert self.client is not None
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="Sending large graph")  # in-memory inputs, on purpose
+            return self.client.get(graph, keys, sync=False)
+
+    def _on_cluster(self, stage: Stage, keys: list[Any], survive_kills: bool) -> list[Ref]:
+        assert self.client is not None
+        stage.context.cores = 1
+        wanted: dict[Any, Future | None] = dict.fromkeys(keys)
+        self._pending = self._submit(stage.graph(), list(wanted | stage.weights))
+        try:
+            self._raise_if_aborted()
+            for future in as_completed(self._pending, loop=self.client.loop):
+                self._raise_if_aborted()
+                if future.status in ("error", "cancelled"):
+                    if not (survive_kills and future.status == "error" and isinstance(future.exception(), KilledWorker)):
+                        future.result()
+                elif future.key in wanted:
+                    wanted[future.key] = future
+                else:
+                    future.release()  # it was watched only for the progress bar
+                self.progress.advance(stage.weights.get(future.key, 0))
+        except BaseException as error:
+            if self.client.status == "running":
+                self.client.cancel(self._pending)
+            if isinstance(error, KilledWorker):
+                raise ClusterError(
+                    f"A task of the stage '{stage.label}' was running each time {error.allowed_failures + 1} workers "
+                    "died, most likely of too little memory. Use larger workers or smaller partitions."
+                ) from error
+            raise
+        finally:
+            self._pending = []
+        return [wanted[key] for key in keys]

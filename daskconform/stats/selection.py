@@ -1,0 +1,165 @@
+"""Exact order statistics of series too long to hold, in a few passes.
+
+A pass counts each series against a bracket and samples the values strictly inside it. A sample that is complete
+gives the answer; otherwise it gives a narrower bracket. The counts, not the sample, decide where a rank lies, so
+an unlucky sample costs a pass and never the answer.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskconform.stats.compiled import kernel
+
+_DEVIATIONS = 4.5
+
+
+@dataclass
+class Brackets:
+    """Open intervals, each of one series. Series ``column * groups + group`` is a column's rows in one group."""
+
+    series: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    rate: np.ndarray  # the share of the values inside that is sampled
+
+
+@dataclass
+class Tally:
+    """For each bracket, counts of values below ``low``, at it, inside, at ``high``, above it and above 0."""
+
+    counts: np.ndarray
+    sampled: np.ndarray  # how many of ``sample`` belong to each bracket, in turn
+    sample: np.ndarray
+
+    def __sizeof__(self) -> int:
+        return self.counts.nbytes + self.sample.nbytes
+
+    @classmethod
+    def of(cls, values: np.ndarray, bounds: np.ndarray, brackets: Brackets, seed: int) -> "Tally":
+        """``values`` is columns x rows, and group g has rows ``bounds[g]`` to ``bounds[g + 1]``."""
+        columns, groups = np.divmod(brackets.series, len(bounds) - 1)
+        first, last = bounds[groups], bounds[groups + 1]
+        draws = np.random.default_rng(seed).random(values.shape[1] if brackets.rate.min() < 1 else 0)
+        sample = np.empty(int((last - first).sum()))
+        values = np.ascontiguousarray(values, dtype=np.float64)
+        counts, sampled = _count(values, columns, first, last, brackets.low, brackets.high, brackets.rate, draws, sample)
+        used = int(sampled.sum())
+        return cls(counts, sampled, sample if used == len(sample) else sample[:used].copy())
+
+    @staticmethod
+    def merge(*parts: "Tally") -> "Tally":
+        if len(parts) == 1:
+            return parts[0]
+        sampled = np.sum([part.sampled for part in parts], axis=0)
+        sample, ends = np.empty(int(sampled.sum())), np.cumsum(sampled) - sampled
+        for part in parts:
+            _append(sample, ends, part.sample, part.sampled)
+        return Tally(np.sum([part.counts for part in parts], axis=0), sampled, sample)
+
+
+@kernel()
+def _count(
+    values: np.ndarray,
+    columns: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    rates: np.ndarray,
+    draws: np.ndarray,
+    sample: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    counts, sampled = np.zeros((len(columns), 6), np.int64), np.zeros(len(columns), np.int64)
+    used = 0
+    for b in range(len(columns)):
+        series, low, high, rate = values[columns[b], first[b] : last[b]], lows[b], highs[b], rates[b]
+        below = up_to_low = under_high = up_to_high = positive = 0
+        for i in range(len(series)):
+            below += series[i] < low
+            up_to_low += series[i] <= low
+            under_high += series[i] < high
+            up_to_high += series[i] <= high
+            positive += series[i] > 0
+        under_high = max(under_high, up_to_low)  # a bracket may be a single point
+        counts[b, 0], counts[b, 1], counts[b, 2] = below, up_to_low - below, under_high - up_to_low
+        counts[b, 3], counts[b, 4], counts[b, 5] = up_to_high - under_high, len(series) - up_to_high, positive
+        before = used
+        for i in range(len(series)):
+            sample[used] = series[i]
+            used += (series[i] > low) & (series[i] < high) & (rate >= 1 or draws[first[b] + i] < rate)
+        sampled[b] = used - before
+    return counts, sampled
+
+
+@kernel()
+def _append(sample: np.ndarray, ends: np.ndarray, more: np.ndarray, lengths: np.ndarray) -> None:
+    start = 0
+    for b in range(len(lengths)):
+        target, source = sample[ends[b] : ends[b] + lengths[b]], more[start : start + lengths[b]]
+        for i in range(len(source)):
+            target[i] = source[i]
+        ends[b] += lengths[b]
+        start += lengths[b]
+
+
+@dataclass
+class Narrowed:
+    """Where some ranks of one series lie: strictly between ``low`` and ``high``, or at either."""
+
+    series: int
+    slots: list[int]  # which of the series' ranks
+    low: float
+    high: float
+    expected: float  # how many values are thought to be inside
+
+
+def narrow(
+    tally: Tally, brackets: Brackets, slots: list[list[int]], ranks: np.ndarray
+) -> tuple[list[tuple[int, int, float]], list[Narrowed]]:
+    """The (series, slot, value) found, and brackets for the rest. ``ranks`` is series x slots, counted from 1."""
+    found: list[tuple[int, int, float]] = []
+    remaining: list[Narrowed] = []
+    samples = np.split(tally.sample, np.cumsum(tally.sampled)[:-1])
+    for b, series in enumerate(brackets.series.tolist()):
+        low, high, counts = float(brackets.low[b]), float(brackets.high[b]), tally.counts[b, :5]
+        edges, sample = np.cumsum(counts), np.sort(samples[b])
+        for slot in sorted(slots[b], key=lambda slot: ranks[series, slot]):
+            rank = int(ranks[series, slot])
+            zone = int(np.searchsorted(edges, rank))
+            if rank < 1 or zone == 5:
+                found.append((series, slot, -math.inf if rank < 1 else math.inf))
+            elif zone in (1, 3):
+                found.append((series, slot, low if zone == 1 else high))
+            elif zone == 2 and len(sample) == counts[2]:
+                found.append((series, slot, float(sample[rank - edges[1] - 1])))
+            elif zone == 2:
+                _add(remaining, Narrowed(series, [slot], *_around(sample, rank - edges[1], counts[2], low, high)))
+            else:
+                beyond = (-math.inf, low) if zone == 0 else (high, math.inf)
+                _add(remaining, Narrowed(series, [slot], *beyond, float(counts[zone])))
+    return found, remaining
+
+
+def _around(sample: np.ndarray, rank: int, inside: int, low: float, high: float) -> tuple[float, float, float]:
+    size, share = len(sample), (rank - 0.5) / inside
+    margin = _DEVIATIONS * math.sqrt(size * share * (1 - share)) + 3
+    first, last = math.floor(share * size - margin), math.ceil(share * size + margin)
+    low, high = sample[first] if first >= 0 else low, sample[last] if last < size else high
+    between = max(0, np.searchsorted(sample, high, "left") - np.searchsorted(sample, low, "right"))
+    return float(low), float(high), min(inside, (between + 3 * math.sqrt(between) + 3) * inside / max(size, 1))
+
+
+def _add(remaining: list[Narrowed], new: Narrowed) -> None:
+    """Neighbouring ranks share a bracket while that keeps it about as narrow."""
+    old = remaining[-1] if remaining else None
+    if old is None or old.series != new.series or len(old.slots) > 3 or not old.low <= new.low < old.high:
+        remaining.append(new)
+        return
+    overlap = (min(old.high, new.high) - new.low) / (new.high - new.low) if new.high > new.low else 1.0
+    if overlap >= 0.5:  # False for NaN, as when a bracket is unbounded
+        old.slots += new.slots
+        old.high, old.expected = max(old.high, new.high), old.expected + new.expected * (1 - overlap)
+    else:
+        remaining.append(new)
