@@ -6,9 +6,9 @@ from sklearn.base import clone
 from daskconform.engines.linear.moments import Moments
 
 KINDS = [
-    "plain", "correlated", "wide", "duplicate columns", "collinear", "nearly collinear", "one-hot", "constant",
-    "near 1e9", "badly scaled", "wide and badly scaled", "duplicate rows", "wide with duplicates", "noiseless",
-    "two rows",
+    "plain", "correlated", "wide", "duplicate columns", "collinear", "nearly collinear", "one-hot",
+    "constant", "near 1e9", "badly scaled", "wide and badly scaled", "duplicate rows",
+    "wide with duplicates", "noiseless", "two rows",
 ]  # fmt: skip
 
 

@@ -1,80 +1,52 @@
 """A block of rows reduced to a small matrix with the same centred cross-products.
 
 The quick way is one pass for the Gram matrix, then Cholesky. That squares the condition number, so nearly
-dependent columns get a second pass, which measures what the other columns leave of them. QR is the last resort.
+dependent columns get a second pass, which measures what the others leave of them. QR is the last resort.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-_TILE_VALUES = 48_000  # fits a core's second-level cache
+from daskconform.engines.linear.tiles import TILE_VALUES, ShiftedRows
+
 _WEAK = 1e-4  # a Gram matrix loses too many digits of a column that keeps less of its variance than this
 _SQUARES = 1e-280, 1e280  # sums of squares outside this range may have underflowed or overflowed
 
 
-class _Rows:
-    """The chosen rows as ``[1, X - origin, y - origin]``, the origin being a typical value of each column."""
-
-    def __init__(self, X: np.ndarray, y: np.ndarray, rows: np.ndarray | None) -> None:
-        self.X, self.y, self.rows = X, y, rows
-        self.n, self.width = len(X) if rows is None else len(rows), X.shape[1] + 2
-        spaced = slice(None, None, self.n // 8 + 1)
-        chosen = spaced if rows is None else rows[spaced]
-        self.sample = np.concatenate([X[chosen], y[chosen, None]], axis=1, dtype=np.float64)
-        self.sample.sort(axis=0)
-        self.origin = self.sample[len(self.sample) // 2]  # one of the values, so constants cancel exactly
-
-    def tiles(self, height: int) -> Iterator[np.ndarray]:
-        """Runs of `height` rows, each overwritten by the next."""
-        X, height = self.X, min(height, self.n)
-        by_column = abs(X.strides[0]) < abs(X.strides[1])
-        buffer = np.empty((height, self.width), order="F" if by_column else "C")
-        buffer[:, 0] = 1.0
-        for start in range(0, self.n, height):
-            tile = buffer[: self.n - start]
-            run = slice(start, start + height)
-            chosen = run if self.rows is None else self.rows[run]
-            np.subtract(X[chosen], self.origin[:-1], out=tile[:, 1:-1])
-            np.subtract(self.y[chosen], self.origin[-1:], out=tile[:, -1])
-            yield tile
-
-    def cached_tiles(self) -> Iterator[np.ndarray]:
-        return self.tiles(max(_TILE_VALUES // self.width, min(4 * self.width, 2048)))
+def qr_factor(matrix: np.ndarray) -> np.ndarray:
+    """The R of a QR decomposition, for a matrix or a stack of them."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def centred_factor(
     X: np.ndarray, y: np.ndarray, rows: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For one or more rows of ``[X, y]``: an origin, the means' offset from it, and the factor."""
-    data = _Rows(X, y, rows)
+    data = ShiftedRows(X, y, rows)
     if data.n <= data.width:
         return data.origin, *_by_reflection(data)
     small = data.n < 2 * data.width or data.n * data.width**2 < 100_000
     return data.origin, *((None if small else _by_gram(data)) or _by_qr(data))
 
 
-def _by_reflection(data: _Rows) -> tuple[np.ndarray, np.ndarray]:
+def _by_reflection(data: ShiftedRows) -> tuple[np.ndarray, np.ndarray]:
     """The centred rows themselves, reflected so that the one row which centring makes redundant is gone."""
     values = next(data.tiles(data.n))[:, 1:]
     offset = values.mean(axis=0)
     return offset, values[1:] - (offset + (values[0] - offset) / (1 + np.sqrt(data.n)))
 
 
-def _by_qr(data: _Rows) -> tuple[np.ndarray, np.ndarray]:
+def _by_qr(data: ShiftedRows) -> tuple[np.ndarray, np.ndarray]:
     triangle = None
-    for tile in data.tiles(max(_TILE_VALUES // data.width, 8 * data.width)):
-        triangle = np.linalg.qr(tile if triangle is None else np.concatenate([triangle, tile]), mode="r")
+    for tile in data.tiles(max(TILE_VALUES // data.width, 8 * data.width)):
+        triangle = qr_factor(tile if triangle is None else np.concatenate([triangle, tile]))
     assert triangle is not None
     return triangle[0, 1:] / triangle[0, 0], triangle[1:, 1:]
 
 
-def _by_gram(data: _Rows) -> tuple[np.ndarray, np.ndarray] | None:
+def _by_gram(data: ShiftedRows) -> tuple[np.ndarray, np.ndarray] | None:
     """None where a Gram matrix cannot give the factor precisely."""
-    gram = np.zeros((data.width, data.width))
-    for tile in data.cached_tiles():
-        gram += tile.T @ tile
+    gram = data.gram()
     offset, squares = gram[0, 1:] / data.n, gram.diagonal().copy()
     if not np.isfinite(offset).all():
         return offset, np.zeros((0, data.width - 1))
@@ -125,7 +97,7 @@ def _pivoted(products: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray
     return np.triu(triangle[:rank]), order - 1
 
 
-def _second_pass(data: _Rows, gram: np.ndarray, live: np.ndarray) -> np.ndarray | None:
+def _second_pass(data: ShiftedRows, gram: np.ndarray, live: np.ndarray) -> np.ndarray | None:
     """Replace the weak columns by their residuals on the others, factor that, and undo the replacement."""
     lengths = np.sqrt(gram.diagonal())
     triangle, order = _pivoted(_correlations(gram, live, data.n), 10 * _WEAK)
@@ -137,7 +109,7 @@ def _second_pass(data: _Rows, gram: np.ndarray, live: np.ndarray) -> np.ndarray 
     mix[0] = (gram[0, weak] - gram[0] @ mix) / data.n
     if len(weak):
         cross, inner = np.zeros(mix.shape), np.zeros((len(weak), len(weak)))
-        for tile in data.cached_tiles():
+        for tile in data.tiles():
             left = tile[:, weak] - tile @ mix
             cross += tile.T @ left
             inner += left.T @ left

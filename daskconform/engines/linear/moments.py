@@ -6,16 +6,16 @@ from itertools import accumulate
 
 import numpy as np
 
-from daskconform.engines.linear.factoring import centred_factor
+from daskconform.engines.linear.factoring import centred_factor, qr_factor
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
     """The count, means and centred cross-products of the columns of ``[X, y]``.
 
-    ``factor.T @ factor`` gives the cross-products. The factor has at most ``min(n - 1, p + 1)`` rows, need not
-    be triangular, and is exactly zero in constant columns. The means are ``mean + mean_error``: the second
-    part keeps the digits that a column near 1e9 would lose in merging.
+    ``factor.T @ factor`` gives the cross-products. The factor has at most ``min(n - 1, p + 1)`` rows, need
+    not be triangular, and is exactly zero in constant columns. The means are ``mean + mean_error``: the
+    second part keeps the digits that a column near 1e9 would lose in merging.
     """
 
     n: int
@@ -63,7 +63,7 @@ class Moments:
                 n, offset = n + part.n, offset + share * gap
             factor = np.concatenate(pieces)
             if len(factor) > len(origin):
-                factor = np.linalg.qr(factor, mode="r")
+                factor = qr_factor(factor)
             return cls(n, *_exact_sum(origin, offset), factor)
 
     def to_array(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
+from daskconform.engines.linear.factoring import qr_factor
 from daskconform.stats.rounding import tolerance
 
 ROUNDING = tolerance()
@@ -33,7 +34,7 @@ def triangle(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float) -> Tri
     stacked[:r, :p], stacked[:r, p] = A, b
     if penalty:
         np.fill_diagonal(stacked[r:], np.sqrt(penalty))
-    reduced = np.linalg.qr(stacked, mode="r")
+    reduced = qr_factor(stacked)
     R = reduced[:p, :p]
     W, singular = lapack.dtrtri(R)
     if singular:
@@ -48,6 +49,18 @@ def triangle(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float) -> Tri
             if values[-1] <= cutoff * values[0]:
                 return None
     return Triangle(R, W, reduced[:p, p], condition)
+
+
+def inverse_gram_root(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float) -> np.ndarray | None:
+    """W with ``W @ W.T`` the inverse of ``A.T @ A + penalty I``; None where `triangle` gives None."""
+    r, p = A.shape
+    if 0 < 2 * r < p and np.linalg.norm(A) < 1e4 * np.sqrt(penalty):  # far cheaper than a p x p triangle
+        _, values, Vt = svd(A)
+        W = (Vt.T * ((values**2 + penalty) ** -0.5 - penalty**-0.5)) @ Vt
+        W.flat[:: p + 1] += penalty**-0.5
+        return W
+    form = triangle(A, b, penalty, cutoff)
+    return None if form is None else form.W
 
 
 def gains(values: np.ndarray, penalty: np.ndarray | float, cutoff: float) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskconform.engines.linear.moments import Moments
-from daskconform.engines.linear.ridge import ridge_path, triangle
+from daskconform.engines.linear.ridge import inverse_gram_root, ridge_path
 from daskconform.engines.linear.spec import LinearSpec
 from daskconform.engines.linear.subsets import ridge_subsets
 from daskconform.learners.stepwise import forward_steps
@@ -52,12 +52,14 @@ def inverse_root(moments: Moments, spec: LinearSpec) -> np.ndarray | None:
 
     The hat value between rows a and b is ``((a - c) @ W) @ ((b - c) @ W)``, plus 1/n with an intercept; c is
     `x_mean` with an intercept and 0 without. None if one row more or less is no rank-one update of this fit.
+    Moments cannot show a row with a hat value of 1, whose removal is no such update either.
     """
     if spec.sparse or spec.l2 or spec.with_std or (spec.with_mean and not spec.fit_intercept):
         return None
     A, b, _ = _design(moments, spec)
-    form = triangle(A, b, spec.ridge, _CUTOFF_MARGIN * spec.cutoff)
-    return None if form is None else form.W
+    if not spec.ridge and moments.n - spec.fit_intercept <= A.shape[1]:
+        return None
+    return inverse_gram_root(A, b, spec.ridge, _CUTOFF_MARGIN * spec.cutoff)
 
 
 def _design(moments: Moments, spec: LinearSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from daskconform.engines.linear.factoring import qr_factor
 from daskconform.engines.linear.ridge import (
     ROUNDING,
     SVD_CONDITION,
@@ -61,7 +62,7 @@ def _stacks(
 
 
 def _from_triangle(form: Triangle, kept: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Solve for the kept columns or, where they are fewer, for the multipliers that hold the others at zero."""
+    """Solve for the kept columns or, if the dropped are fewer, for the multipliers that zero those."""
     R, W, z, condition = form
     p = len(z)
     coef = np.zeros(kept.shape)
@@ -106,7 +107,7 @@ def _triangles(
     stack[:, :size, :r], stack[:, size, :r] = A.T[columns], b
     if penalty:
         stack[:, :size, r:] = np.sqrt(penalty) * np.eye(size)
-    reduced = np.linalg.qr(stack.mT, mode="r")
+    reduced = qr_factor(stack.mT)
     return reduced[:, :size, :size], reduced[:, :size, size:]
 
 
