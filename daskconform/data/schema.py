@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from daskconform.data.block import Features, columns_with_gaps
+from daskconform.data.block import Features
 from daskconform.errors import InputError
 
 
@@ -55,10 +55,9 @@ class Schema:
                 raise InputError(f"{argument} names {name!r}, which is y and so no feature.")
         raise unknown_column(name, self.names, argument)
 
-    def describe_gaps(self, X: Features, columns: Iterable[int] | None = None) -> str | None:
-        """A sentence naming the columns of ``X``, among ``columns``, with missing or infinite values."""
-        found = columns_with_gaps(X)
-        found = found if columns is None else sorted(set(found) & set(columns))
+    def name_gaps(self, columns: Iterable[int]) -> str | None:
+        """A sentence saying that these columns have missing or infinite values, if there are any."""
+        found = sorted(columns)
         if not found:
             return None
         return (

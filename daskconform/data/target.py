@@ -31,7 +31,9 @@ def as_vector(y: Any, classes: bool) -> np.ndarray:
     try:
         return pd.Series(y).to_numpy(dtype=np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        raise InputError(f"y must hold numbers for a regressor ({error}). Labels need a classifier.") from None
+        raise InputError(
+            f"y must hold numbers for a regressor ({error}). Labels need a classifier."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Target:
     gaps: int = 0
     first_gap: int = 0
     mean: float = 0.0
-    largest: float = 0.0  # in absolute value
+    size: float = 0.0  # the mean absolute value: the scale of rounding errors
     labels: frozenset[Any] = frozenset()
 
     @classmethod
@@ -54,7 +56,7 @@ class Target:
             return cls(len(y), len(gaps), int(gaps[0]))
         if classes:
             return cls(len(y), labels=frozenset(pd.unique(y)[: MAX_CLASSES + 1].tolist()))
-        return cls(len(y), mean=float(y.mean(dtype=np.float64)), largest=float(max(y.max(), -y.min())))
+        return cls(len(y), mean=float(y.mean(dtype=np.float64)), size=float(np.abs(y).mean(dtype=np.float64)))
 
     def __add__(self, later: "Target") -> "Target":
         rows = self.rows + later.rows
@@ -63,7 +65,7 @@ class Target:
             self.gaps + later.gaps,
             self.first_gap if self.gaps else self.rows + later.first_gap,
             self.mean + (later.mean - self.mean) * later.rows / max(rows, 1),
-            max(self.largest, later.largest),
+            self.size + (later.size - self.size) * later.rows / max(rows, 1),
             self.labels | later.labels,
         )
 

@@ -20,8 +20,12 @@ def draw_steps(title: str, steps: Sequence[Step]) -> Figure:
         places = np.arange(drawn) - (drawn - 1) / 2
         for place in places:
             axes.plot([0, place, 0], [level - 0.5, level, level + 0.5], color="0.8", linewidth=0.6, zorder=1)
-        axes.scatter(places, np.full(drawn, level), marker="s", s=70, color="#D55E00" if step.fits else "#0072B2")
-        counts = [f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in ((step.fits, "fit"), (step.tasks, "task")) if n]
+        axes.scatter(
+            places, np.full(drawn, level), marker="s", s=70, color="#D55E00" if step.fits else "#0072B2"
+        )
+        counts = [
+            f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in ((step.fits, "fit"), (step.tasks, "task")) if n
+        ]
         caption = f"{step.label}\n{'about ' * step.estimate}{' in '.join(counts)}"
         axes.text(_MOST_DRAWN / 2 + 1, level, caption, va="center", parse_math=False)
     axes.set(xlim=(-_MOST_DRAWN / 2 - 1, _MOST_DRAWN + 3), ylim=(len(steps) - 0.4, -0.6))

@@ -20,7 +20,7 @@ from daskconform.graph.heartbeat import reporting
 from daskconform.graph.preflight import check_cluster, check_store
 from daskconform.graph.progress import Progress
 from daskconform.graph.resources import current_scheduler
-from daskconform.graph.run import Run
+from daskconform.graph.run import Run, running
 from daskconform.graph.steps import Step
 from daskconform.store import identity
 from daskconform.store.attempts import Attempt, latest
@@ -28,7 +28,7 @@ from daskconform.store.checkpoints import Checkpoints
 from daskconform.store.layout import WORK
 from daskconform.store.location import Location
 from daskconform.store.results import open_result, write_result
-from daskconform.store.runs import Manifest, claim, is_finished
+from daskconform.store.runs import Manifest, claim, holds_result, is_finished
 from daskconform.store.status import Status, status
 
 
@@ -75,24 +75,17 @@ class Plan:
 
     def compute(self) -> xr.Dataset:
         """Run, or resume, and return the result."""
-        run = Run(current_scheduler(), Progress(self.method, self._progress), self._settings)
-        finished = False
-        try:
-            result = self.compute_in(run)
-            finished = True
-            return result
-        finally:
-            run.progress.close(finished)
-
-    def compute_in(self, run: Run) -> xr.Dataset:
-        if run.client is not None:
-            check_cluster(run.client, self._user_objects)
-        if self._destination is None:
-            return self._work(run)
-        target = self._destination
-        attempt = claim(target.location, target.manifest, target.overwrite)
-        if attempt is not None:
-            self._into_store(run, attempt, target.manifest)
+        scheduler, target = current_scheduler(), self._destination
+        if target is not None and holds_result(target.location, target.manifest, target.overwrite):
+            return open_result(target.location.url)
+        with running(
+            scheduler, Progress(self.method, self._progress), self._user_objects, self._settings
+        ) as run:
+            if target is None:
+                return self._work(run)
+            attempt = claim(target.location, target.manifest, target.overwrite)
+            if attempt is not None:
+                self._into_store(run, attempt, target.manifest)
         return open_result(target.location.url)
 
     def _into_store(self, run: Run, attempt: Attempt, manifest: Manifest) -> None:
@@ -127,7 +120,9 @@ class Plan:
             try:
                 check_store(client, attempt, f"{WORK}/probe.json")
                 plan = Run(client, Progress(self.method, False)).share(cloudpickle.dumps(self))
-                fire_and_forget(client.submit(_drive, plan, target.location, submission, key=f"drive-{submission}"))
+                fire_and_forget(
+                    client.submit(_drive, plan, target.location, submission, key=f"drive-{submission}")
+                )
                 client.nthreads()  # a round trip, after which the scheduler has the task
             except Exception as error:
                 attempt.report("failed", error=str(error))
@@ -155,7 +150,9 @@ class Plan:
     def _table(self) -> list[list[str]]:
         rows = [["stage", "fits", "tasks", "passes", "memory per task"]]
         for step in self.steps:
-            counts = [f"{'~' * step.estimate}{n:,}" if n else "" for n in (step.fits, step.tasks, step.passes)]
+            counts = [
+                f"{'~' * step.estimate}{n:,}" if n else "" for n in (step.fits, step.tasks, step.passes)
+            ]
             rows.append([step.label, *counts, format_bytes(step.task_bytes)])
         return rows
 
@@ -179,7 +176,11 @@ class Plan:
 def _drive(pickled: bytes, location: Location, submission: str) -> None:
     """Runs on a worker, and again on another if that one is lost."""
     number, record = latest(location)
-    if record.get("submission") != submission or record["state"] not in ("submitted", "running", "interrupted"):
+    if record.get("submission") != submission or record["state"] not in (
+        "submitted",
+        "running",
+        "interrupted",
+    ):
         return
     attempt = Attempt.after(location, number, "running", submission)
     try:

@@ -57,7 +57,9 @@ class Progress:
             return
         if self._bar is None:
             layout = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} {unit} [{elapsed}<{remaining}]"
-            self._bar = tqdm(desc=label, total=self.total, leave=self._forced, bar_format=layout, unit=self._unit)
+            self._bar = tqdm(
+                desc=label, total=self.total, leave=self._forced, bar_format=layout, unit=self._unit
+            )
         self._bar.desc, self._bar.unit, self._bar.n = label, self._unit, self.done
         self._bar.refresh()
 

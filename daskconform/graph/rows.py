@@ -15,6 +15,7 @@ from daskconform.data.block import Block
 from daskconform.data.lazy import LazyTable
 from daskconform.data.table import Table
 from daskconform.graph.run import Run
+from daskconform.graph.sweep import add_block
 
 Outputs = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
 """For each output, the shape of one row's value and its dtype."""
@@ -23,7 +24,13 @@ ROW_INDEX = "row"
 
 
 def map_rows(
-    run: Run, label: str, table: Table, function: Callable[..., dict[str, Any]], arguments: Sequence[Any], outputs: Outputs
+    run: Run,
+    label: str,
+    table: Table,
+    function: Callable[..., dict[str, Any]],
+    arguments: Sequence[Any],
+    outputs: Outputs,
+    width: int = 1,
 ) -> dict[str, Any]:
     """Join ``function(block, *arguments)[name]`` over the blocks. A lazy table's named index is added as "row"."""
     if table.blocks == 0:
@@ -34,7 +41,9 @@ def map_rows(
     if index is not None:
         outputs = {**outputs, ROW_INDEX: ((), plain_labels(index).dtype)}
         function, arguments = _with_index, [function, outputs[ROW_INDEX][1], *arguments]
-    parts = [stage.add(function, stage.block(table, i), *stage.resolve(arguments, i)) for i in range(table.blocks)]
+    parts = [
+        part for i in range(table.blocks) for part in add_block(stage, table, i, function, arguments, width)
+    ]
     if not table.lazy:
         values = stage.gather(parts)
         return {name: np.concatenate([part[name] for part in values]) for name in outputs}
@@ -59,5 +68,7 @@ def plain_labels(index: pd.Index) -> np.ndarray:
     return np.array([str(label) for label in index], dtype=np.dtypes.StringDType())
 
 
-def _with_index(block: Block, function: Callable[..., dict[str, Any]], dtype: Any, *arguments: Any) -> dict[str, Any]:
+def _with_index(
+    block: Block, function: Callable[..., dict[str, Any]], dtype: Any, *arguments: Any
+) -> dict[str, Any]:
     return function(block, *arguments) | {ROW_INDEX: plain_labels(block.X.index).astype(dtype)}

@@ -2,7 +2,8 @@
 
 import uuid
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sklearn
@@ -12,6 +13,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from daskconform.errors import ClusterError
 from daskconform.graph.context import limit_threads
+from daskconform.graph.preflight import check_cluster
 from daskconform.graph.progress import Progress
 from daskconform.graph.resources import Resources
 from daskconform.graph.stage import Ref, Stage
@@ -78,7 +80,11 @@ class Run:
     def execute(self, stage: Stage, keys: list[Any], survive_kills: bool) -> list[Ref]:
         self._raise_if_aborted()
         self.progress.begin(stage.label, sum(stage.weights.values()), stage.unit)
-        return self._execute_locally(stage, keys) if self.client is None else self._on_cluster(stage, keys, survive_kills)
+        return (
+            self._execute_locally(stage, keys)
+            if self.client is None
+            else self._on_cluster(stage, keys, survive_kills)
+        )
 
     def _execute_locally(self, stage: Stage, keys: list[Any]) -> list[Any]:
         def count(key: Any, *_: Any) -> None:
@@ -109,7 +115,11 @@ class Run:
             for future in as_completed(self._pending, loop=self.client.loop):
                 self._raise_if_aborted()
                 if future.status in ("error", "cancelled"):
-                    if not (survive_kills and future.status == "error" and isinstance(future.exception(), KilledWorker)):
+                    if not (
+                        survive_kills
+                        and future.status == "error"
+                        and isinstance(future.exception(), KilledWorker)
+                    ):
                         future.result()
                 elif future.key in wanted:
                     wanted[future.key] = future
@@ -128,3 +138,18 @@ class Run:
         finally:
             self._pending = []
         return [wanted[key] for key in keys]
+
+
+@contextmanager
+def running(
+    scheduler: Any, progress: Progress, user_objects: Any = None, settings: dict[str, Any] | None = None
+) -> Iterator[Run]:
+    """A run on a scheduler that has been checked for what ``user_objects`` need."""
+    if isinstance(scheduler, Client):
+        check_cluster(scheduler, user_objects)
+    finished = False
+    try:
+        yield Run(scheduler, progress, settings)
+        finished = True
+    finally:
+        progress.close(finished)

@@ -9,7 +9,9 @@ import numpy as np
 from daskconform.data.block import Block
 from daskconform.data.table import Table
 from daskconform.errors import InputError
+from daskconform.graph.resources import Resources
 from daskconform.graph.run import Run
+from daskconform.graph.steps import Step
 from daskconform.graph.sweep import Sweep, sweep
 from daskconform.stats.selection import Brackets, Tally, narrow
 
@@ -40,26 +42,29 @@ class Selected:
     positive: np.ndarray  # columns x groups: how many values are above zero
 
 
-def capacity(run: Run) -> int:
+def capacity(resources: Resources) -> int:
     """How many values a task may be given at once."""
-    return min(_MOST_VALUES, run.resources.task_memory // 48)
+    return min(_MOST_VALUES, resources.task_memory // 48)
 
 
-def passes(series_values: int, room: int) -> int:
-    return 1 if series_values <= room else 2
+def selection_step(label: str, table: Table, values: int, resources: Resources) -> Step:
+    at_once = values <= capacity(resources)
+    return Step.reading(label, table, 1 if at_once else 2, estimate=not at_once)
 
 
 def select(run: Run, label: str, series: Series, ranks: Callable[[int], Sequence[int]]) -> Selected:
     """``ranks(n)`` lists the ranks wanted of a series of n values, counted from 1 and as many for any n."""
-    count, room = series.columns * series.groups, capacity(run)
+    count, room = series.columns * series.groups, capacity(run.resources)
     rate = min(1.0, max(room // series.columns, _LEAST_SAMPLE) / max(series.rows, 1))
-    brackets = Brackets(np.arange(count), np.full(count, -np.inf), np.full(count, np.inf), np.full(count, rate))
+    brackets = Brackets(
+        np.arange(count), np.full(count, -np.inf), np.full(count, np.inf), np.full(count, rate)
+    )
     slots: list[list[int]] | None = None
     wanted: Any = ranks
     for attempt in range(_MOST_PASSES):
         shared = run.share(brackets)
         arguments = [shared, attempt, series.groups, series.function, *series.arguments]
-        job = Sweep(_tally, arguments, Tally.merge, _narrow, [shared, slots, wanted], series.columns)
+        job = Sweep(_tally, arguments, Tally.merge, [_narrow, shared, slots, wanted], series.columns)
         counts, wanted, found, remaining = sweep(run, label, series.table, job)
         if slots is None:
             values, first_counts = np.empty(wanted.shape), counts.reshape(series.columns, series.groups, -1)
@@ -68,14 +73,23 @@ def select(run: Run, label: str, series: Series, ranks: Callable[[int], Sequence
         if not remaining:
             shaped = values.reshape(series.columns, series.groups, -1)
             return Selected(shaped, first_counts[0, :, :5].sum(axis=1), first_counts[..., 5])
-        which, low, high, expected = map(np.array, zip(*((r.series, r.low, r.high, r.expected) for r in remaining), strict=True))
+        which, low, high, expected = map(
+            np.array, zip(*((r.series, r.low, r.high, r.expected) for r in remaining), strict=True)
+        )
         rates = np.maximum(room / expected.sum(), _LEAST_SAMPLE / expected)
-        brackets, slots = Brackets(which, low, high, np.where(rates > 0.8, 1.0, rates)), [r.slots for r in remaining]
+        brackets, slots = (
+            Brackets(which, low, high, np.where(rates > 0.8, 1.0, rates)),
+            [r.slots for r in remaining],
+        )
     raise InputError("The scores change from one pass over the data to the next: predict must be repeatable.")
 
 
-def _tally(block: Block, brackets: Brackets, attempt: int, groups: int, function: Any, *arguments: Any) -> Tally:
-    parts = [Tally.of(np.empty((brackets.series.max() // groups + 1, 0)), np.zeros(groups + 1, int), brackets, 0)]
+def _tally(
+    block: Block, brackets: Brackets, attempt: int, groups: int, function: Any, *arguments: Any
+) -> Tally:
+    parts = [
+        Tally.of(np.empty((brackets.series.max() // groups + 1, 0)), np.zeros(groups + 1, int), brackets, 0)
+    ]
     for values, group in function(block, *arguments):
         bounds = np.array([0, values.shape[1]])
         if group is not None:

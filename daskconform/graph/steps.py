@@ -1,6 +1,6 @@
 """What a plan says of each of its stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dask.utils import format_bytes
 
@@ -21,9 +21,14 @@ class Step:
     estimate: bool = False  # whether the counts depend on what earlier stages find
 
     @classmethod
-    def reading(cls, label: str, table: Table, passes: int = 1, *, counted: bool = True, estimate: bool = False) -> "Step":
+    def reading(
+        cls, label: str, table: Table, passes: int = 1, *, counted: bool = True, estimate: bool = False
+    ) -> "Step":
         """Passes over a table. Those over new rows are not ``counted`` as passes over the data."""
         return cls(label, passes * table.blocks, 3 * table.block_bytes, 0, passes * counted, estimate)
+
+    def times(self, count: int) -> "Step":
+        return replace(self, tasks=self.tasks * count, fits=self.fits * count, passes=self.passes * count)
 
 
 def require_room(resources: Resources, needed: float, what: str, ways_out: str) -> None:

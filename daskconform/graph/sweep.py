@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -13,14 +13,25 @@ from daskconform.data.block import Block, join_blocks
 from daskconform.data.table import HeldTable, MemoryTable, Table
 from daskconform.graph.run import Run
 from daskconform.graph.stage import Ref, Stage
+from daskconform.store.checkpoints import Checkpoints
 
 _WORTH_A_TASK = 2**19  # values computed
+_SAVES = 16  # in one pass
 _COMBINE_BYTES = 64 * 2**20
 
 
 @dataclass
+class Saving:
+    """Keeps a sweep's partial results in the store, by range of rows, as dicts of arrays."""
+
+    checkpoints: Checkpoints | None
+    pack: Callable[[Any], dict[str, np.ndarray]] = dict
+    unpack: Callable[[dict[str, np.ndarray]], Any] = dict
+
+
+@dataclass
 class Sweep:
-    """``finish(combine(*[function(block, *arguments) for each block]))``, with the blocks in order.
+    """``combine(*[function(block, *arguments) for each block])``, with the blocks in order.
 
     ``function`` may be given any run of a block's rows, and ``combine`` is applied as a tree.
     """
@@ -28,10 +39,10 @@ class Sweep:
     function: Callable[..., Any]
     arguments: Sequence[Any]
     combine: Callable[..., Any]
-    finish: Callable[..., Any] | None = None
-    finish_arguments: Sequence[Any] = ()
+    finish: Sequence[Any] = ()  # a function to apply to the total on a worker, and its further arguments
     width: int = 1  # values computed for a row: tells whether a block is worth dividing among threads
     result_bytes: int = 0
+    saving: Saving = field(default_factory=lambda: Saving(None))
 
 
 def add_up(*parts: Any) -> Any:
@@ -53,16 +64,83 @@ def sweep_all(run: Run, label: str, table: Table, jobs: Sequence[Sweep]) -> list
 
 
 def _add_sweep(stage: Stage, table: Table, job: Sweep, jobs: int) -> Ref:
-    wanted = 1 if table.lazy else math.ceil(stage.run.resources.threads / (table.blocks * jobs))
-    parts = []
-    for index, rows in enumerate(np.diff(table.bounds).tolist()):
-        block, arguments = stage.block(table, index), stage.resolve(job.arguments, index)
-        spans = max(1, min(wanted, rows * job.width // _WORTH_A_TASK, rows // 256))
-        for first, last in pairwise(np.linspace(0, rows, spans + 1).astype(int).tolist()):
-            span = block if spans == 1 else Task(None, Block.span, block, first, last)
-            parts.append(stage.add(job.function, span, *arguments))
-    total = stage.reduce(job.combine, parts, min(16, max(2, _COMBINE_BYTES // max(job.result_bytes, 1))))
-    return total if job.finish is None else stage.add(job.finish, total, *job.finish_arguments, weight=0)
+    fan_in, checkpoints = min(16, max(2, _COMBINE_BYTES // max(job.result_bytes, 1))), job.saving.checkpoints
+    saved = (
+        {(found["start"], found["stop"]): found["file"] for found in checkpoints.records()}
+        if checkpoints
+        else {}
+    )
+    totals, length = [], math.ceil(table.blocks / _SAVES) if checkpoints else table.blocks
+    for first, last in pairwise([*range(0, table.blocks, length), table.blocks]):
+        rows = int(table.bounds[first]), int(table.bounds[last])
+        if rows in saved:
+            totals.append(stage.add(_load, job.saving, saved[rows], weight=last - first))
+            continue
+        parts = [
+            part
+            for index in range(first, last)
+            for part in add_block(stage, table, index, job.function, job.arguments, job.width, jobs)
+        ]
+        total = stage.reduce(job.combine, parts, fan_in)
+        totals.append(stage.add(_save, total, job.saving, *rows, weight=0) if checkpoints else total)
+    total = stage.reduce(job.combine, totals, fan_in)
+    return stage.add(job.finish[0], total, *job.finish[1:], weight=0) if job.finish else total
+
+
+def add_block(
+    stage: Stage,
+    table: Table,
+    index: int,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    width: int,
+    jobs: int = 1,
+) -> list[Ref]:
+    """A task for one block or, where an in-memory table has too few blocks for the threads, for each run of it."""
+    block, arguments = stage.block(table, index), stage.resolve(arguments, index)
+    spans = 1 if table.lazy else math.ceil(stage.run.resources.threads / (table.blocks * jobs))
+    rows = int(table.bounds[index + 1] - table.bounds[index])
+    spans = min(spans, rows * width // _WORTH_A_TASK, rows // 256)
+    if spans <= 1:
+        return [stage.add(function, block, *arguments)]
+    edges = pairwise(np.linspace(0, rows, spans + 1).astype(int).tolist())
+    return [stage.add(function, Task(None, Block.span, block, *span), *arguments) for span in edges]
+
+
+def _save(total: Any, saving: Saving, start: int, stop: int) -> Any:
+    assert saving.checkpoints is not None
+    file = saving.checkpoints.save_arrays(saving.pack(total))
+    saving.checkpoints.save_record({"start": start, "stop": stop, "file": file})
+    return total
+
+
+def _load(saving: Saving, file: str) -> Any:
+    assert saving.checkpoints is not None
+    return saving.unpack(saving.checkpoints.load_arrays(file))
+
+
+def collect(
+    run: Run,
+    label: str,
+    table: Table,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    finish: Sequence[Any],
+) -> Ref:
+    """Join the tuples of arrays that ``function(block, *arguments)`` yields along their last axes, in one place.
+
+    ``finish`` is given the joined arrays first. The caller has checked that they fit.
+    """
+    job = Sweep(_listed, [function, *arguments], add_up, [_joined, *finish])
+    return sweep_all(run, label, table, [job])[0]
+
+
+def _listed(block: Block, function: Callable[..., Any], *arguments: Any) -> list[tuple[np.ndarray, ...]]:
+    return list(function(block, *arguments))
+
+
+def _joined(parts: list[tuple[np.ndarray, ...]], finish: Callable[..., Any], *arguments: Any) -> Any:
+    return finish(*(np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)), *arguments)
 
 
 def whole_table(run: Run, table: Table) -> Ref:
@@ -79,7 +157,9 @@ def targets_only(run: Run, table: Table) -> Table:
         return table
     stage = run.stage("reading y")
     held = stage.keep([stage.add(_without_features, stage.block(table, i)) for i in range(table.blocks)])
-    return HeldTable(schema=table.schema, bounds=table.bounds, nbytes=8 * table.rows, target=table.target, held=held)
+    return HeldTable(
+        schema=table.schema, bounds=table.bounds, nbytes=8 * table.rows, target=table.target, held=held
+    )
 
 
 def _without_features(block: Block) -> Block:

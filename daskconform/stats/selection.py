@@ -44,7 +44,9 @@ class Tally:
         draws = np.random.default_rng(seed).random(values.shape[1] if brackets.rate.min() < 1 else 0)
         sample = np.empty(int((last - first).sum()))
         values = np.ascontiguousarray(values, dtype=np.float64)
-        counts, sampled = _count(values, columns, first, last, brackets.low, brackets.high, brackets.rate, draws, sample)
+        counts, sampled = _count(
+            values, columns, first, last, brackets.low, brackets.high, brackets.rate, draws, sample
+        )
         used = int(sampled.sum())
         return cls(counts, sampled, sample if used == len(sample) else sample[:used].copy())
 
@@ -135,26 +137,35 @@ def narrow(
             elif zone == 2 and len(sample) == counts[2]:
                 found.append((series, slot, float(sample[rank - edges[1] - 1])))
             elif zone == 2:
-                _add(remaining, Narrowed(series, [slot], *_around(sample, rank - edges[1], counts[2], low, high)))
+                _add(
+                    remaining,
+                    Narrowed(series, [slot], *_around(sample, rank - edges[1], counts[2], low, high)),
+                )
             else:
                 beyond = (-math.inf, low) if zone == 0 else (high, math.inf)
                 _add(remaining, Narrowed(series, [slot], *beyond, float(counts[zone])))
     return found, remaining
 
 
-def _around(sample: np.ndarray, rank: int, inside: int, low: float, high: float) -> tuple[float, float, float]:
+def _around(
+    sample: np.ndarray, rank: int, inside: int, low: float, high: float
+) -> tuple[float, float, float]:
     size, share = len(sample), (rank - 0.5) / inside
     margin = _DEVIATIONS * math.sqrt(size * share * (1 - share)) + 3
     first, last = math.floor(share * size - margin), math.ceil(share * size + margin)
     low, high = sample[first] if first >= 0 else low, sample[last] if last < size else high
     between = max(0, np.searchsorted(sample, high, "left") - np.searchsorted(sample, low, "right"))
-    return float(low), float(high), min(inside, (between + 3 * math.sqrt(between) + 3) * inside / max(size, 1))
+    return (
+        float(low),
+        float(high),
+        min(inside, (between + 3 * math.sqrt(between) + 3) * inside / max(size, 1)),
+    )
 
 
 def _add(remaining: list[Narrowed], new: Narrowed) -> None:
     """Neighbouring ranks share a bracket while that keeps it about as narrow."""
     old = remaining[-1] if remaining else None
-    if old is None or old.series != new.series or len(old.slots) > 3 or not old.low <= new.low < old.high:
+    if old is None or old.series != new.series or len(old.slots) > 7 or not old.low <= new.low < old.high:
         remaining.append(new)
         return
     overlap = (min(old.high, new.high) - new.low) / (new.high - new.low) if new.high > new.low else 1.0

@@ -17,7 +17,15 @@ from daskconform.data.digest import Digest
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype)
 _MUTATORS = {"append", "add", "extend", "update", "setdefault", "pop", "clear", "write", "set"}
-_CLASS_BOOKKEEPING = ("__doc__", "__module__", "__dict__", "__weakref__", "_abc_impl", "__annot", "__slotnames__")
+_CLASS_BOOKKEEPING = (
+    "__doc__",
+    "__module__",
+    "__dict__",
+    "__weakref__",
+    "_abc_impl",
+    "__annot",
+    "__slotnames__",
+)
 _CLASS_BOOKKEEPING += ("__firstlineno__", "__static_attributes__", "__dataclass_", "__abstractmethods__")
 
 
@@ -63,7 +71,11 @@ class Fingerprints:
         if isinstance(value, np.ndarray):
             if value.dtype.names:  # the padding between fields is not initialised
                 return [of(value[name]) for name in value.dtype.names]
-            content = of(value.tolist()) if value.dtype.kind in "OT" else hashlib.sha256(value.tobytes()).hexdigest()
+            content = (
+                of(value.tolist())
+                if value.dtype.kind in "OT"
+                else hashlib.sha256(value.tobytes()).hexdigest()
+            )
             return [str(value.dtype), str(value.shape), content]
         if isinstance(value, pd.Series | pd.DataFrame):
             return [str(Digest.of(pd.DataFrame(value).reset_index())), of(list(pd.DataFrame(value).columns))]
@@ -92,13 +104,17 @@ class Fingerprints:
             made_at_run_time = "<locals>" in name and isinstance(value, types.FunctionType)
             return [f"{value.__module__}.{name}", self.of(_closure(value)) if made_at_run_time else ""]
         if isinstance(value, type):
-            members = {key: item for key, item in vars(value).items() if not key.startswith(_CLASS_BOOKKEEPING)}
-            scratch = {n for item in members.values() if hasattr(item, "__code__") for n in _written(item.__code__)}
+            members = {
+                key: item for key, item in vars(value).items() if not key.startswith(_CLASS_BOOKKEEPING)
+            }
+            scratch = {
+                n for item in members.values() if hasattr(item, "__code__") for n in _written(item.__code__)
+            }
             content = self.of((value.__bases__, {k: members[k] for k in sorted(members) if k not in scratch}))
         else:
             content = self.of((value.__code__, value.__defaults__, value.__kwdefaults__, _references(value)))
         self.code[name] = _hash([self.code.get(name, ""), content])
-        return [name]
+        return [name, content]
 
 
 class _Fitted(Fingerprints):
@@ -131,7 +147,9 @@ def _references(function: Any) -> dict[str, Any]:
     """The outside values that a function reads, less those that it uses as a log, counter or cache."""
     steps = list(_instructions(function.__code__))
     names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    found = {name: function.__globals__[name] for name in names & function.__globals__.keys()} | _closure(function)
+    found = {name: function.__globals__[name] for name in names & function.__globals__.keys()} | _closure(
+        function
+    )
     attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     for name, module in list(found.items()):
         if isinstance(module, types.ModuleType) and not is_library(module.__name__):

@@ -19,7 +19,10 @@ def identify(arguments: Mapping[str, Any], tables: Mapping[str, Table]) -> Ident
         for part, digest in table.digests.items():
             label = {"X": f"the content of {name}", "y": "the content of y"}.get(part, f"the index of {name}")
             identity[label] = {"hash": f"{digest.rows}-{digest.ordered}", "text": f"{digest.rows:,} rows"}
-        identity[f"the columns of {name}"] = {"hash": Fingerprints().of(list(map(str, table.schema.names))), "text": ""}
+        identity[f"the columns of {name}"] = {
+            "hash": Fingerprints().of(list(map(str, table.schema.names))),
+            "text": "",
+        }
     prints = Fingerprints()
     for name, value in arguments.items():
         identity[name] = {"hash": _short(prints.of(value)), "text": _text(value)}
@@ -47,5 +50,7 @@ def differences(stored: Identity, given: Identity) -> list[str]:
     for name in [name for name in given if name in stored]:
         old, new = stored[name], given[name]
         if old["hash"] != new["hash"]:
-            found.append(name if old["text"] == new["text"] else f"{name} (was {old['text']}, is {new['text']})")
+            found.append(
+                name if old["text"] == new["text"] else f"{name} (was {old['text']}, is {new['text']})"
+            )
     return found or sorted(stored.keys() ^ given.keys())

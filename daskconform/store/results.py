@@ -76,9 +76,13 @@ def _chunk_tasks(
     return tasks, convert_legacy_graph(dict(result.__dask_graph__() or {}))
 
 
-def _write_rows(attempt: Attempt, metadata: dict[str, bytes], dims: dict[str, Any], start: int, *chunks: Any) -> None:
+def _write_rows(
+    attempt: Attempt, metadata: dict[str, bytes], dims: dict[str, Any], start: int, *chunks: Any
+) -> None:
     files: dict[str, Any] = {name: Buffer.from_bytes(content) for name, content in metadata.items()}
-    rows = xr.Dataset(coords=xr.Coordinates(dict(zip(dims, zip(dims.values(), chunks, strict=True), strict=True)), {}))
+    rows = xr.Dataset(
+        coords=xr.Coordinates(dict(zip(dims, zip(dims.values(), chunks, strict=True), strict=True)), {})
+    )
     rows.to_zarr(MemoryStore(files), region={"row": slice(start, start + len(chunks[0]))}, consolidated=False)
     for name in files.keys() - metadata.keys():
         attempt.write(name, files[name].to_bytes())

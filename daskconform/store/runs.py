@@ -59,7 +59,11 @@ def holds_same_run(location: Location, manifest: Manifest, overwrite: bool) -> b
         return False
     changed = identities.differences(stored.identity, manifest.identity)
     if not changed and not is_finished(location):  # fits from two versions must not be mixed
-        packages = [name for name in ("daskconform", "scikit-learn") if stored.versions[name] != manifest.versions[name]]
+        packages = [
+            name
+            for name in ("daskconform", "scikit-learn")
+            if stored.versions[name] != manifest.versions[name]
+        ]
         changed = [f"{name} (was {stored.versions[name]}, is {manifest.versions[name]})" for name in packages]
     if changed and not overwrite:
         raise StoreError(
@@ -69,9 +73,15 @@ def holds_same_run(location: Location, manifest: Manifest, overwrite: bool) -> b
     return not changed
 
 
-def claim(location: Location, manifest: Manifest, overwrite: bool, submission: str | None = None) -> Attempt | None:
+def holds_result(location: Location, manifest: Manifest, overwrite: bool) -> bool:
+    return holds_same_run(location, manifest, overwrite) and is_finished(location)
+
+
+def claim(
+    location: Location, manifest: Manifest, overwrite: bool, submission: str | None = None
+) -> Attempt | None:
     """Own the store, ready for this run. None if it already holds this run's result."""
-    if holds_same_run(location, manifest, overwrite) and is_finished(location):
+    if holds_result(location, manifest, overwrite):
         return None
     attempt = Attempt.begin(location, "running" if submission is None else "submitted", submission)
     try:

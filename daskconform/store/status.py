@@ -50,15 +50,23 @@ class Status:
     def _sentences(self) -> list[str]:
         progress = f" ({self.stage}: {self.done:,} of {self.total:,})" if self.stage else ""
         advice = _ADVICE.get(self.state, "Repeat the same call, with the same store, to resume it.")
-        return [f"{self.method} in {self.store}: {self.state}{progress}.", *filter(None, [self.error]), advice]
+        return [
+            f"{self.method} in {self.store}: {self.state}{progress}.",
+            *filter(None, [self.error]),
+            advice,
+        ]
 
     def __repr__(self) -> str:
         return " ".join(self._sentences())
 
     def _repr_html_(self) -> str:
         first, *others = map(html.escape, self._sentences())
-        bar = f'<progress value="{self.done}" max="{self.total}" style="width:20em"></progress><br>' * bool(self.stage)
-        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{first}</b><br>{bar}{"<br>".join(others)}</div>'
+        bar = f'<progress value="{self.done}" max="{self.total}" style="width:20em"></progress><br>' * bool(
+            self.stage
+        )
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{first}</b><br>{bar}{"<br>".join(others)}</div>'
+        )
 
 
 def status(store: Any) -> Status:

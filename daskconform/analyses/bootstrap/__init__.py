@@ -1,0 +1,1 @@
+"""The p-values of cross-validation with confidence, from out-of-fold losses of any size."""

@@ -1,0 +1,183 @@
+"""The passes over out-of-fold losses: first their means, then products of their contrasts."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from daskconform.analyses.common.losses import Loss
+from daskconform.data.block import Block
+from daskconform.data.seeds import generator
+from daskconform.data.table import Table
+from daskconform.engines.fitted import Predictions, by_panel
+from daskconform.engines.reader import Reader, Slab
+from daskconform.graph.run import Run
+from daskconform.graph.sweep import Saving, Sweep, add_up, sweep_all
+from daskconform.stats.pairs import contrast
+from daskconform.stats.summary import Summary
+
+_ROWS_FOR_PRODUCTS = 1024  # fewer would leave a matrix product waiting on memory
+_DRAW_RUN = 256
+
+
+@dataclass
+class Losses:
+    """A matrix of out-of-fold losses, never held whole. Rows are centred within ``sizes`` groups: the folds, or all."""
+
+    table: Table
+    predictions: Predictions
+    loss: Loss
+    sizes: np.ndarray
+
+    @property
+    def rows(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def freedom(self) -> int:
+        return self.rows - len(self.sizes)
+
+
+@dataclass
+class Totals:
+    summary: Summary
+    fold_sums: np.ndarray  # groups x models
+    errors: dict[int, str] = field(default_factory=dict)
+
+    def __add__(self, other: "Totals") -> "Totals":
+        with np.errstate(over="ignore", invalid="ignore"):
+            return Totals(
+                self.summary + other.summary, self.fold_sums + other.fold_sums, other.errors | self.errors
+            )
+
+
+def totals(run: Run, losses: Losses, models: np.ndarray, exclude: bool) -> Totals:
+    jobs = [
+        Sweep(
+            _totals,
+            [losses.predictions.reader(own), losses.loss, len(losses.sizes), exclude],
+            add_up,
+            width=len(own),
+        )
+        for _, own in by_panel(models)
+    ]
+    parts: list[Totals] = run.fetch(sweep_all(run, "mean losses", losses.table, jobs))
+    mean, squares = (
+        np.concatenate([getattr(part.summary, name) for part in parts]) for name in ("mean", "squares")
+    )
+    errors = {model: error for part in parts for model, error in part.errors.items()}
+    return Totals(
+        Summary(losses.rows, mean, squares),
+        np.concatenate([part.fold_sums for part in parts], axis=1),
+        errors,
+    )
+
+
+def _groups(slab: Slab, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The centring groups in a slab, and their edges."""
+    if count == 1:
+        return np.array([0]), np.array([0, len(slab.rows)])
+    return np.array(list(slab.segments)), np.array([0, *(rows.stop for rows in slab.segments.values())])
+
+
+def _totals(block: Block, reader: Reader, loss: Loss, groups: int, exclude: bool) -> Totals:
+    found = Totals(Summary.empty(len(reader.variants)), np.zeros((groups, len(reader.variants))))
+    for slab in reader.held_out(block):
+        values = loss.of(slab, reader, found.errors if exclude else None)
+        present, edges = _groups(slab, groups)
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller names the model
+            found.fold_sums[present] += np.add.reduceat(values, edges[:-1], axis=1).T
+            found.summary += Summary.of(values)
+    return found
+
+
+@dataclass
+class Wanted:
+    """Contrasts to compute: each model's losses less its anchor's and, in each group of rows, less ``centres``."""
+
+    models: np.ndarray
+    anchors: np.ndarray
+    centres: np.ndarray  # groups x contrasts
+    units: np.ndarray  # about their size, which keeps fourth powers in range
+
+    @property
+    def read(self) -> np.ndarray:
+        return np.union1d(self.models, self.anchors)
+
+    def of(self, slab: Slab, reader: Reader, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        present, edges = _groups(slab, len(self.centres))
+        models, anchors = (
+            np.searchsorted(reader.variants, self.models),
+            np.searchsorted(reader.variants, self.anchors),
+        )
+        return contrast(
+            values, models, anchors, edges, np.ascontiguousarray(self.centres[present]), self.units
+        )
+
+
+def _contrasts(block: Block, reader: Reader, loss: Loss, wanted: Sequence[Wanted]) -> Iterator[Any]:
+    for slab in reader.held_out(block, _ROWS_FOR_PRODUCTS):
+        values = loss.of(slab, reader)
+        yield slab, *(own.of(slab, reader, values) for own in wanted)
+
+
+def _self_products(block: Block, reader: Reader, loss: Loss, wanted: Wanted) -> dict[str, np.ndarray]:
+    count = len(wanted.models)
+    found = {"sums": np.zeros((3, count)), "products": np.zeros((count, count))}
+    for _, (values, sums) in _contrasts(block, reader, loss, [wanted]):
+        found["sums"] += sums
+        found["products"] += values @ values.T
+    return found
+
+
+def _drawn_products(
+    block: Block, reader: Reader, loss: Loss, wanted: Wanted, seed: int, draws: int
+) -> dict[str, np.ndarray]:
+    found = {"sums": np.zeros((3, len(wanted.models))), "products": np.zeros((len(wanted.models), draws))}
+    for slab, (values, sums) in _contrasts(block, reader, loss, [wanted]):
+        runs, offsets = np.divmod(slab.positions, _DRAW_RUN)
+        normals = np.empty((len(runs), draws))
+        for run in np.unique(runs):
+            normals[runs == run] = generator(seed, "bootstrap", run).standard_normal((_DRAW_RUN, draws))[
+                offsets[runs == run]
+            ]
+        found["sums"] += sums
+        found["products"] += values @ normals
+    return found
+
+
+def _cross_products(
+    block: Block, reader: Reader, loss: Loss, own: Wanted, rivals: Wanted
+) -> dict[str, np.ndarray]:
+    products = np.zeros((len(own.models), len(rivals.models)))
+    for _, (left, _), (right, _) in _contrasts(block, reader, loss, [own, rivals]):
+        products += left @ right.T
+    return {"products": products}
+
+
+def _add(*parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: add_up(*(part[name] for part in parts)) for name in parts[0]}
+
+
+def products(
+    run: Run, losses: Losses, own: Wanted, other: Wanted | tuple[int, int] | None, finish: Sequence[Any] = ()
+) -> Sweep:
+    """The sweep for the products of contrasts with other contrasts, with a seed's draws, or (None) with themselves."""
+    read, function, more, width = own.read, _self_products, (), len(own.models)
+    if isinstance(other, Wanted):
+        read, function, more, width = (
+            np.union1d(read, other.read),
+            _cross_products,
+            (other,),
+            len(other.models),
+        )  # type: ignore[assignment]
+    elif other is not None:
+        function, more, width = _drawn_products, other, other[1]  # type: ignore[assignment]
+    saving = Saving(None)
+    if losses.table.lazy and not isinstance(other, Wanted):
+        name = hashlib.sha256(own.models.tobytes() + own.anchors.tobytes()).hexdigest()[:12]
+        saving = Saving(run.next_checkpoints(f"products-{name}"))
+    arguments = [losses.predictions.reader(read), losses.loss, own, *more]
+    return Sweep(function, arguments, _add, finish, len(read), 8 * width * len(own.models), saving)

@@ -1,0 +1,142 @@
+"""Sets of candidate models."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskconform.analyses.common import checks
+from daskconform.data.schema import Schema, list_names
+from daskconform.engines.labels import estimator_text, value_text
+from daskconform.engines.variants import Family, Grid, Listed, Subsets, Variants
+from daskconform.errors import InputError
+
+MAX_CANDIDATES = 1_000_000
+
+
+def _check_count(count: int, what: str) -> None:
+    if count > MAX_CANDIDATES:
+        size = f"{count:,}" if count < 10**15 else f"about 10^{int(math.log10(count))}"
+        raise InputError(f"{what} gives {size} candidates, and the limit is {MAX_CANDIDATES:,}.")
+
+
+class Candidates:
+    """What `grid` and `subsets` return. Add them to each other, or to a list or dict of estimators, with ``+``."""
+
+    def __init__(self, *families: Family) -> None:
+        self.families = families
+        _check_count(len(self), "This")
+
+    @classmethod
+    def of(cls, given: Any) -> "Candidates":
+        if isinstance(given, Candidates):
+            return given
+        if isinstance(given, Mapping):
+            return cls(Listed(list(given.values()), [str(name) for name in given]))
+        if hasattr(given, "fit") or isinstance(given, str) or not isinstance(given, Iterable):
+            raise InputError(
+                "candidates must be a list or dict of estimators, dc.grid(...) or dc.subsets(...), "
+                f"not {type(given).__name__}."
+            )
+        return cls(Listed(list(given)))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.families))
+
+    def __add__(self, other: Any) -> "Candidates":
+        return Candidates(
+            *self.families, *Candidates.of([other] if hasattr(other, "fit") else other).families
+        )
+
+    def __radd__(self, other: Any) -> "Candidates":
+        return Candidates.of([other] if hasattr(other, "fit") else other) + self
+
+    def __repr__(self) -> str:
+        first = [family.label(i) for family in self.families for i in range(min(len(family), 3))][:3]
+        return f"<{len(self):,} candidates: {', '.join(first)}{', ...' * (len(self) > 3)}>"
+
+    def estimators(self) -> list[Any]:
+        """The estimators that all candidates are made from."""
+        if len(self) == 0:
+            raise InputError("candidates is empty.")
+        return Variants(*self.families).templates()
+
+    def for_schema(self, schema: Schema) -> tuple[Family, ...]:
+        return tuple(family.for_schema(schema) for family in self.families if len(family))
+
+
+def grid(estimator: Any, /, **values: Iterable[Any]) -> Candidates:
+    """The estimator with every combination of the parameter values, without building each one.
+
+    Name a Pipeline's parameters as for ``set_params``. The last parameter changes fastest.
+
+    Examples
+    --------
+    >>> import daskconform as dc
+    >>> from sklearn.linear_model import ElasticNet
+    >>> len(dc.grid(ElasticNet(), alpha=[1, 0.1, 0.01], l1_ratio=[0.5, 1]))
+    6
+    """
+    if not hasattr(estimator, "fit") or isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        raise InputError(f"dc.grid needs an estimator instance with get_params, not {estimator!r}.")
+    known, lists = estimator.get_params(), {}
+    for name, options in values.items():
+        # Where a whole step is swept too, its parameters depend on the step.
+        if name not in known and not any(name.startswith(f"{other}__") for other in values):
+            raise InputError(
+                f"{estimator_text(estimator)} has no parameter {name!r}. It has {list_names(known, 30)}."
+            )
+        if isinstance(options, str | Mapping) or hasattr(options, "fit") or not np.iterable(options):
+            raise InputError(f"dc.grid needs a list of values for {name}, not {options!r}.")
+        _check_count(len(options) if isinstance(options, Sequence | np.ndarray) else 0, name)
+        lists[name] = [value.item() if isinstance(value, np.generic) else value for value in options]
+        if not lists[name]:
+            raise InputError(f"dc.grid was given no value for {name}.")
+    _check_count(math.prod(map(len, lists.values())), "This grid")
+    return Candidates(Grid(estimator, lists))
+
+
+def subsets(estimator: Any, columns: Iterable[Hashable], max_size: int | None = None) -> Candidates:
+    """The estimator on every subset of ``columns`` with at most ``max_size`` members, the empty one included.
+
+    Columns are names, or positions for arrays. No candidate sees any other column.
+
+    Examples
+    --------
+    >>> import daskconform as dc
+    >>> from sklearn.linear_model import LinearRegression
+    >>> len(dc.subsets(LinearRegression(), ["age", "bmi", "bp"], max_size=2))
+    7
+    """
+    checks.estimator("estimator", estimator)
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        raise InputError(f"columns must be a list of names or positions, not {columns!r}.")
+    names = [name.item() if isinstance(name, np.generic) else name for name in columns]
+    if not names or len(set(names)) < len(names):
+        raise InputError("columns must name at least one column, and none twice.")
+    largest = (
+        len(names) if max_size is None else min(checks.whole_number("max_size", max_size, 0), len(names))
+    )
+    _check_count(sum(math.comb(len(names), size) for size in range(min(largest, 64) + 1)), "dc.subsets")
+    return Candidates(Subsets(estimator, names, largest))
+
+
+def model_coordinates(variants: Variants) -> dict[str, tuple[Any, Any, str]]:
+    """``model``, and ``param_<name>`` for each swept parameter: numbers, or text where its values are mixed."""
+    swept: dict[str, list[tuple[slice, Sequence[Any], np.ndarray]]] = {}
+    for family, span in variants.spans():
+        for name, (options, which) in family.swept().items():
+            swept.setdefault(name, []).append((span, options, which))
+    coordinates = {"model": ("model", np.array(variants.labels(), dtype=object), "candidate model")}
+    for name, uses in swept.items():
+        kinds = {type(value) for _, options, _ in uses for value in options}
+        everywhere = sum(len(which) for *_, which in uses) == len(variants)
+        numeric = kinds <= {int, float} or (kinds == {bool} and everywhere)
+        dtype = object if not numeric else next(iter(kinds)) if everywhere and len(kinds) == 1 else float
+        values = np.full(len(variants), "" if not numeric else np.nan if dtype is float else 0, dtype=dtype)
+        for span, options, which in uses:
+            texts = options if numeric else [v if isinstance(v, str) else value_text(v, 12) for v in options]
+            values[span] = np.array(texts, dtype=dtype)[which]
+        coordinates[f"param_{name.replace('/', '_')}"] = ("model", values, name)
+    return coordinates

@@ -1,0 +1,134 @@
+"""CV+ and jackknife+."""
+
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+
+from daskconform.analyses.common import checks
+from daskconform.analyses.common.calibration import (
+    conformal_ranks,
+    held_out_scores,
+    join_rows,
+    require_room_for_scores,
+    warn_if_infinite,
+)
+from daskconform.analyses.common.call import Call, Options, Result, analysis
+from daskconform.analyses.common.labelling import band_dataset, band_outputs
+from daskconform.analyses.common.splitting import check_cv
+from daskconform.analyses.scores import Normalized, Score, check_score, uncrossed
+from daskconform.data.block import Block
+from daskconform.engines.fits import Fits
+from daskconform.engines.fitted import Fitted
+from daskconform.engines.fitter import Fitter
+from daskconform.engines.reader import Reader
+from daskconform.engines.variants import Listed, Variants
+from daskconform.graph.rows import map_rows
+from daskconform.graph.run import Run
+from daskconform.graph.stage import Ref
+from daskconform.graph.steps import Step
+from daskconform.graph.sweep import collect
+from daskconform.stats.shifted import shifted_order_statistics
+
+
+@analysis
+def cv_plus(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    X_new: Any,
+    *,
+    alpha: Any = 0.1,
+    cv: Any = 10,
+    score: Normalized | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Prediction intervals from cross-validation, which calibrate on every row.
+
+    With out-of-fold residuals R_i and the fit m_i that left out row i's fold, ``upper`` is the k-th smallest of
+    m_i(x) + R_i and ``lower`` the k-th largest of m_i(x) - R_i, for k = ceil((n + 1)(1 - alpha)). The guarantee is
+    about 1 - 2 alpha; in practice it covers 1 - alpha.
+
+    Parameters
+    ----------
+    estimator : regressor
+    X, y, X_new
+        The data. ``y`` may be the name of a column of ``X``.
+    alpha : float or sequence, default 0.1
+        The error rate. A sequence adds a last dimension ``alpha``.
+    cv : int, "loo", fold labels or splitter, default 10
+        "loo" is jackknife+, which least squares and ridge compute from one fit.
+    score : `Normalized`, optional
+        By default, absolute residuals.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``prediction`` (from a fit on all rows), ``lower`` and ``upper`` along ``row``.
+
+    Examples
+    --------
+    >>> import daskconform as dc
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True, scaled=False)
+    >>> band = dc.cv_plus(Ridge(alpha=10), X[:402], y[:402], X[402:], cv="loo")
+    >>> round(float(band.prediction[0]))
+    149
+    """
+    call = Call("cv_plus", locals())
+    alphas, scoring = checks.error_rates(alpha), check_score(score, Normalized)
+    check_cv(cv)
+    variants = Variants(Listed([checks.regressor("estimator", estimator)], role="the estimator"))
+    table, new = call.table(X, y), call.new_rows(X_new)
+    folds = call.folds(cv)
+    require_room_for_scores(call.resources, table.rows, "cv_plus")
+    fitter = Fitter(Fits(call.recipe(variants, folds, also_all_rows=True, spread=scoring.spread), table, new))
+    steps = [
+        *fitter.steps(call.resources),
+        Step.reading("calibrating", table),
+        Step.reading("banding", new, counted=False),
+    ]
+
+    def work(run: Run) -> xr.Dataset:
+        fitted, outputs = fitter.fit(run), band_outputs(alphas)
+        warn_if_infinite(table.rows, alphas)
+        arguments = [fitted.new.reader(), scoring, sorted_residuals(run, fitted, scoring), alphas, outputs]
+        arrays = map_rows(run, "banding", new, cv_plus_band, arguments, outputs, width=64 * folds.count)
+        return band_dataset(new, arrays, alphas)
+
+    return call.finish(
+        fitter.engine, steps, work, estimator=estimator, score=scoring.name, n_folds=folds.count
+    )
+
+
+def sorted_residuals(run: Run, fitted: Fitted, score: Score) -> Ref:
+    """The out-of-fold scores, by fold and in order within it, and where each fold's begin."""
+    arguments, sizes = [fitted.held_out.reader(), score, "folds"], fitted.fits.recipe.training.folds.sizes
+    return collect(run, "calibrating", fitted.fits.table, held_out_scores, arguments, [_sort_by_fold, sizes])
+
+
+def _sort_by_fold(scores: np.ndarray, folds: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    ordered = scores[0][np.argsort(folds.astype(np.min_scalar_type(len(sizes))), kind="stable")]
+    bounds = np.cumsum([0, *sizes])
+    for fold in np.flatnonzero(sizes > 1):
+        ordered[bounds[fold] : bounds[fold + 1]].sort()
+    return ordered, bounds
+
+
+def cv_plus_band(
+    block: Block,
+    reader: Reader,
+    score: Score,
+    residuals: tuple[np.ndarray, np.ndarray],
+    alphas: np.ndarray,
+    outputs: Any,
+) -> dict[str, np.ndarray]:
+    ranks, parts = np.array(conformal_ranks(alphas, len(residuals[0]))), []
+    for _, values in reader.every(block):
+        predictions, _, _, scales = score.frame(values[:, 0])
+        scales = None if scales is None else scales[:-1]
+        lower = -shifted_order_statistics(*residuals, -predictions[:-1], scales, ranks)
+        upper = shifted_order_statistics(*residuals, predictions[:-1], scales, ranks)
+        parts.append({"prediction": predictions[-1].copy(), **uncrossed(lower, upper)})
+    return join_rows(parts, outputs)

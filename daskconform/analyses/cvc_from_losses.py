@@ -1,0 +1,130 @@
+"""Cross-validation with confidence, for losses computed elsewhere."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+
+from daskconform.analyses.bootstrap.confidence_set import Question, centring_sizes
+from daskconform.analyses.bootstrap.passes import Losses
+from daskconform.analyses.candidates import MAX_CANDIDATES
+from daskconform.analyses.common.call import Call, Options, Result, analysis
+from daskconform.analyses.common.labelling import as_labels
+from daskconform.analyses.common.losses import Loss
+from daskconform.analyses.common.splitting import fold_labels
+from daskconform.data.block import Block
+from daskconform.data.folds import GivenFolds, Unsplit
+from daskconform.data.schema import list_names
+from daskconform.data.training import Training
+from daskconform.engines.fits import Recipe
+from daskconform.engines.fitted import Predictions, by_panel
+from daskconform.engines.reader import Outcome, Slab
+from daskconform.engines.variants import Variants
+from daskconform.errors import InputError
+from daskconform.graph.run import Run
+
+
+@analysis
+def cvc_from_losses(
+    losses: Any,
+    folds: Any = None,
+    *,
+    alpha: float = 0.05,
+    n_bootstrap: int = 1000,
+    **options: Unpack[Options],
+) -> Result:
+    """The models that could be the best, given each one's held-out loss on each row. See `cvc`.
+
+    Parameters
+    ----------
+    losses : rows x models
+        A frame's column names label the models.
+    folds : optional
+        The fold that held out each row. Without it, the rows are the test rows of a single split.
+    alpha : float, default 0.05
+        The error rate.
+    n_bootstrap : int, default 1000
+
+    Returns
+    -------
+    xarray.Dataset
+        ``mean_loss``, ``standard_error``, ``p_value`` and ``in_set`` along ``model``, and the scalar coordinate ``best``.
+
+    Examples
+    --------
+    >>> import daskconform as dc
+    >>> import numpy as np
+    >>> loss = np.random.default_rng(0).exponential(size=100)
+    >>> dc.cvc_from_losses(np.column_stack([loss, loss, loss + 5])).in_set.values
+    array([ True,  True, False])
+    """
+    call = Call("cvc_from_losses", locals())
+    question = Question.of(alpha, n_bootstrap, call.seed)
+    if call.max_train_rows is not None:
+        raise InputError("max_train_rows does not apply to cvc_from_losses, which fits nothing.")
+    table = call.table(losses, None, name="losses")
+    schema, single = table.schema, _is_single(losses)
+    if not schema.numeric.all():
+        others = list_names(
+            name for name, numeric in zip(schema.names, schema.numeric, strict=True) if not numeric
+        )
+        raise InputError(f"losses must be dense numbers, which column {others} is not.")
+    if schema.width > MAX_CANDIDATES:
+        raise InputError(f"losses has {schema.width:,} models, and the limit is {MAX_CANDIDATES:,}.")
+    held = (
+        Unsplit(table.rows, hold_out=True)
+        if folds is None
+        else GivenFolds(fold_labels("folds", folds, table))
+    )
+    sizes = centring_sizes(held)
+
+    def work(run: Run) -> xr.Dataset:
+        recipe = Recipe(Variants(), Training(held, question.seed), schema, question.seed)
+        columns = Predictions(run.share(recipe), "held_out", schema.width)
+        for panel, own in by_panel(np.arange(schema.width)):
+            columns.add(panel, Outcome({"held_out": [_Columns(own)]}))
+        coordinates = {"model": ("model", as_labels(schema.names), "model")}
+        precision = np.float32 if single else np.float64
+        given = Losses(table, columns, Loss("given"), sizes)
+        return question.answer(
+            run, given, precision, coordinates, None, lambda model: f"model {schema.names[model]!r}"
+        )
+
+    steps = question.steps(table, table.rows, schema.width, call.resources)
+    return call.finish(
+        "none", steps, work, alpha=question.alpha, n_bootstrap=question.draws, n_folds=held.count
+    )
+
+
+def _is_single(losses: Any) -> bool:
+    dtypes = losses.dtypes if hasattr(losses, "columns") else [getattr(losses, "dtype", None)]
+    return any(dtype == np.float32 for dtype in dtypes)
+
+
+@dataclass
+class _Columns:
+    """Stands where predictions would: the table's own columns."""
+
+    variants: np.ndarray
+
+    costly = False
+    checked = True
+
+    def only(self, wanted: np.ndarray) -> "_Columns":
+        return _Columns(self.variants[wanted])
+
+    def fill_held_out(self, recipe: Recipe, slab: Slab, where: Any) -> None:
+        first, last = self.variants[0], self.variants[-1] + 1
+        values = slab.block.matrix()[:, first:last][slab.rows]
+        values = values if last - first == len(self.variants) else values[:, self.variants - first]
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            name = recipe.schema.names[self.variants[column]]
+            raise InputError(
+                f"losses holds {values[row, column]} for model {name!r} at row {slab.positions[row]:,}."
+            )
+        slab.values[where] = values.T
+
+    def fill_every(self, recipe: Recipe, block: Block, rows: slice, where: Any, out: np.ndarray) -> None:
+        raise TypeError("Given losses have no predictions for new rows.")

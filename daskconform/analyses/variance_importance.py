@@ -1,0 +1,135 @@
+"""The share of y's variance that each variable alone explains."""
+
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+
+from daskconform.analyses.common import checks
+from daskconform.analyses.common.call import Call, Options, Result, analysis
+from daskconform.analyses.common.labelling import INFERENCE_NAMES, as_labels, dataset
+from daskconform.analyses.common.left_out import Comparison, LeftOut, check_variables, correction_count
+from daskconform.analyses.common.splitting import check_cv
+from daskconform.data.block import Block
+from daskconform.data.folds import Folds, RandomFolds
+from daskconform.data.seeds import derived_seed
+from daskconform.data.target import Target
+from daskconform.engines.reader import Reader
+from daskconform.errors import InputError
+from daskconform.graph.run import Run
+from daskconform.graph.steps import Step
+from daskconform.graph.sweep import Sweep, add_up, sweep
+from daskconform.stats.location import normal_inference
+from daskconform.stats.rounding import tolerance
+
+
+@analysis
+def variance_importance(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    alpha: float = 0.1,
+    cv: Any = 5,
+    variables: Any = "all",
+    correction: str | None = "bonferroni",
+    **options: Unpack[Options],
+) -> Result:
+    """Each variable's share of the variance of y that the other variables cannot explain.
+
+    The target is (MSE without j - MSE with all) / Var(y) for the true regression functions, estimated from
+    out-of-fold errors. The two terms come from separate halves of the rows, so that the interval is valid at zero
+    importance too. It is asymptotic, and needs an estimator that is consistent.
+
+    Parameters
+    ----------
+    estimator : regressor
+    X, y
+        The data. ``y`` may be the name of a column of ``X``.
+    alpha : float, default 0.1
+        The error rate.
+    cv : int, "loo", fold labels or splitter, default 5
+    variables : "all", "selected", list or dict
+        As for `loco`. "selected" takes those that any fold's fit uses.
+    correction : "bonferroni" or None
+        Bonferroni makes the intervals hold for all the variables at once.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``estimate``, ``lower``, ``upper``, ``p_value`` (one-sided) and ``p_adjusted`` along ``variable``.
+
+    Examples
+    --------
+    >>> import daskconform as dc
+    >>> import numpy as np
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X, noise = np.split(np.random.default_rng(0).normal(size=(20_000, 3)), [2], axis=1)
+    >>> result = dc.variance_importance(LinearRegression(), X, X[:, :1] + noise, random_state=0)
+    >>> abs(result.estimate.values).round(1)
+    array([0.5, 0. ])
+    """
+    call = Call("variance_importance", locals())
+    alpha = checks.error_rate(alpha)
+    check_cv(cv)
+    check_variables(variables)
+    correction_count(correction, 1)
+    checks.regressor("estimator", estimator)
+    table = call.table(X, y)
+    if table.rows < 4:
+        raise InputError(f"variance_importance needs at least 4 rows, but X has {table.rows}.")
+    folds = call.folds(cv)
+    left_out = LeftOut(call, estimator, table, folds, variables)
+    halves = RandomFolds(table.rows, derived_seed(call.seed, "halves"), 2)
+
+    def work(run: Run) -> xr.Dataset:
+        fitted, comparison = left_out.fit(run)
+        arguments = [fitted.held_out.reader(comparison.variants), comparison, halves, table.target]
+        sums = sweep(run, "scoring", table, Sweep(_sums, arguments, add_up, width=len(comparison.variants)))
+        with_all, without = (_unexplained(own, size) for own, size in zip(sums, halves.sizes, strict=True))
+        share, variance = without[
+            :, np.cumsum(comparison.live) * comparison.live
+        ]  # the others are the full fit's
+        count = correction_count(correction, len(share))
+        found = normal_inference(share - with_all[0, 0], np.sqrt(variance + with_all[1, 0]), alpha / count)
+        described = {"estimate": "share of the variance of y lost without the variable"} | INFERENCE_NAMES
+        columns = zip(described.items(), [*found, np.minimum(1, count * found.p_value)], strict=True)
+        names = as_labels(left_out.names)[comparison.reported]
+        return dataset(
+            {name: ("variable", values, text) for (name, text), values in columns},
+            {"variable": ("variable", names, "variable left out")},
+        )
+
+    steps = [*left_out.steps(call.resources), Step.reading("scoring", table)]
+    about = {
+        "alpha": alpha,
+        "correction": correction or "none",
+        "left_out": left_out.how,
+        "n_folds": folds.count,
+    }
+    return call.finish(left_out.fitter.engine, steps, work, estimator=estimator, **about)
+
+
+def _sums(block: Block, reader: Reader, comparison: Comparison, halves: Folds, target: Target) -> np.ndarray:
+    """Halves x (e, d, e², e d, d²) x variants, for squared errors e and squared deviations d, in units of y's size."""
+    sums, half = np.zeros((2, 5, len(reader.variants))), halves.labels(block.start, block.stop)
+    unit = target.size or 1.0
+    for slab in reader.held_out(block):
+        comparison.settle_slab(slab)
+        y = slab.y.astype(np.float64)
+        errors, deviations = np.square((slab.values - y) / unit), np.square((y - target.mean) / unit)
+        member = np.stack([half[slab.rows] == 0, half[slab.rows] == 1], axis=1).astype(np.float64)
+        sums[:, 0] += (errors @ member).T
+        sums[:, 2] += (np.square(errors) @ member).T
+        sums[:, 3] += (errors @ (member * deviations[:, None])).T
+        sums[:, [1, 4]] += (np.stack([deviations, deviations**2]) @ member).T[..., None]
+    return sums
+
+
+def _unexplained(sums: np.ndarray, rows: int) -> np.ndarray:
+    """u = mean(e)/mean(d), and its variance from the influence values (e - u d)/mean(d)."""
+    e, d, ee, ed, dd = sums / rows
+    if d[0] <= tolerance() ** 2:
+        raise InputError("y is constant, so it has no variance to explain.")
+    share = e / d
+    return np.stack([share, np.maximum(ee - 2 * share * ed + share**2 * dd, 0) / d**2 / (rows - 1)])

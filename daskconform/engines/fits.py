@@ -1,0 +1,119 @@
+"""What an analysis asks of the engines, and what they note about each fit."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskconform.data.block import columns_with_gaps
+from daskconform.data.schema import Schema
+from daskconform.data.table import Table
+from daskconform.data.training import Training
+from daskconform.engines.responses import Response
+from daskconform.engines.variants import Variants
+from daskconform.errors import DaskconformError, FitError, InputError
+
+PANEL = 2048
+"""Variants are handled in panels of this many, so that no task holds the results of them all."""
+
+
+@dataclass
+class Recipe:
+    """Each variant is fitted once for each fold of ``training``. It holds no rows, and goes to every worker."""
+
+    variants: Variants
+    training: Training
+    schema: Schema
+    seed: int
+    shortcuts: bool = True
+    response: Response = field(default_factory=Response)
+    spread: Any = None  # an estimator of each fit's absolute residuals: its prediction is a second channel
+    measure: bool = False  # note each fit's complexity
+    complexity: Callable[[Any], float] | None = None
+    inspect: bool = False  # note the variables that variant 0 uses, and each fit's tuned penalty
+    exclude: bool = False  # note a fit's error instead of raising it
+
+    @property
+    def channels(self) -> tuple[int, ...]:
+        return self.response.channels if self.spread is None else (2,)
+
+    def where(self, variant: int, fold: int) -> str:
+        folds = self.training.folds.count
+        place = (
+            "all rows"
+            if fold == folds
+            else "the training rows"
+            if folds == 1
+            else f"fold {fold + 1} of {folds}"
+        )
+        return f"{self.variants.describe(variant)}, on {place}"
+
+    def failure(self, what: str, variant: int, fold: int, cause: str, X: Any = None) -> DaskconformError:
+        """The error for a fit, prediction or loss. Given the rows, it names columns whose gaps are the cause."""
+        message = f"{what} failed for {self.where(variant, fold)}: "
+        if X is not None and any(
+            word in cause.lower() for word in ("nan", "infinit", "missing", "non-finite", "natype")
+        ):
+            kept = self.variants.kept(np.array([variant]), self.schema.width)
+            if gaps := self.schema.name_gaps(j for j in columns_with_gaps(X) if kept is None or kept[0, j]):
+                return InputError(message + gaps)
+        return FitError(message + cause)
+
+
+def cause_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+@dataclass
+class Fits:
+    """A recipe, its rows, and where predictions are wanted: on held-out rows, on ``new``, or both."""
+
+    recipe: Recipe
+    table: Table
+    new: Table | None = None
+    held_out: bool = True
+    keep_models: bool = False  # so that ``Fitted.new`` can predict rows not known yet
+
+    @property
+    def targets(self) -> dict[str, Table]:
+        wanted = {"held_out": self.table if self.held_out else None, "new": self.new}
+        return {name: table for name, table in wanted.items() if table is not None and table.rows}
+
+
+class Note(NamedTuple):
+    """About one fit, in terms that JSON can hold."""
+
+    fold: int
+    variant: int
+    error: str | None = None
+    single: bool = False  # it predicts in single precision
+    complexity: float | None = None
+    used: list[int] | None = None  # the columns that it uses, if that can be told
+    exact_zeros: bool = (
+        False  # leaving out a column that it does not use cannot change it, at the same penalty
+    )
+    penalty: tuple[float, ...] = ()  # what it tuned
+
+
+@dataclass
+class Notes:
+    """The notes of many fits."""
+
+    complexity: np.ndarray  # for each variant, summed over its fits; NaN if any is unknown
+    errors: dict[int, str] = field(default_factory=dict)
+    single: bool = False
+    inspected: dict[tuple[int, int], Note] = field(default_factory=dict)  # by fold and variant
+
+    @property
+    def precision(self) -> type:
+        return np.float32 if self.single else np.float64
+
+    def add(self, notes: Iterable[Note]) -> None:
+        for note in sorted(notes, key=lambda note: note[:2]):
+            self.complexity[note.variant] += np.nan if note.complexity is None else note.complexity
+            self.single |= note.single
+            if note.error is not None:
+                self.errors.setdefault(note.variant, note.error)
+            if note.used is not None or note.penalty:
+                self.inspected[note.fold, note.variant] = note

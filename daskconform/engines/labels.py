@@ -1,0 +1,80 @@
+"""Short, readable names for estimators. scikit-learn's own repr is too slow for many of them."""
+
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from daskconform.store.location import redact
+
+_LONGEST_VALUE = 60
+
+
+@functools.cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
+
+
+def _changed(estimator: Any) -> dict[str, Any]:
+    if not hasattr(estimator, "get_params"):
+        return {}
+    changed = {}
+    for name, default in _defaults(type(estimator)).items():
+        value = getattr(estimator, name, default)
+        if value is not default and not (
+            isinstance(value, str | int | float | tuple) and repr(value) == repr(default)
+        ):
+            changed[name] = value
+    return changed
+
+
+def value_text(value: Any, digits: int = 4) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    if isinstance(value, type) or inspect.isroutine(value):
+        return str(value.__name__)
+    if hasattr(value, "fit"):
+        return estimator_text(value, digits=digits)
+    text = redact(" ".join(repr(value).split()))
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+
+
+def estimator_text(estimator: Any, params: Mapping[str, Any] | None = None, digits: int = 4) -> str:
+    """The class and the parameters that differ from its defaults; for a Pipeline, those of its steps."""
+    params = params or {}
+    if type(estimator) is Pipeline and "steps" not in params:
+        texts = []
+        for name, step in estimator.steps:
+            own = {
+                key.removeprefix(f"{name}__"): value
+                for key, value in params.items()
+                if key.startswith(f"{name}__")
+            }
+            step = params.get(name, step)
+            if step is not None and not isinstance(step, str):
+                texts.append(estimator_text(step, own, digits))
+        return " > ".join(texts)
+    shown = _changed(estimator) | dict(params)
+    if "transformers" in shown and "transformers" not in params:
+        shown = dict(params)  # a ColumnTransformer's list would drown the rest
+    listed = ", ".join(f"{name}={value_text(value, digits)}" for name, value in shown.items())
+    return f"{type(estimator).__name__}({listed})"
+
+
+def made_unique(labels: Sequence[str]) -> list[str]:
+    """Number the repeats: "a", "a #2"."""
+    taken, counts, unique = set(labels), Counter[str](), []
+    for label in labels:
+        counts[label] += 1
+        numbered = label
+        while counts[label] > 1 and (numbered := f"{label} #{counts[label]}") in taken:
+            counts[label] += 1
+        taken.add(numbered)
+        unique.append(numbered)
+    return unique

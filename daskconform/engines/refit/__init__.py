@@ -1,0 +1,1 @@
+"""Any estimator, by its own ``fit``."""

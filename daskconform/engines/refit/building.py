@@ -1,0 +1,53 @@
+"""Fresh, seeded copies of users' estimators."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from daskconform.data.seeds import derived_seed
+
+_seed_for = functools.lru_cache(maxsize=1024)(derived_seed)
+
+
+def seeded_clone(template: Any, seed: int, params: Mapping[str, Any] | None = None) -> Any:
+    """An unfitted copy in which each ``random_state=None`` is fixed by the seed and its place."""
+    estimator = clone(template, safe=False)
+    if params:
+        estimator.set_params(**{name: clone(value, safe=False) for name, value in params.items()})
+    for path, part in components(estimator):
+        if getattr(part, "random_state", 0) is None:
+            part.random_state = _seed_for(seed, path)
+    return estimator
+
+
+def components(estimator: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """An unfitted estimator and every estimator, splitter or kernel inside it, each with its place."""
+    if isinstance(estimator, FrozenEstimator | type):
+        return
+    if isinstance(estimator, list | tuple):
+        for position, item in enumerate(estimator):
+            if not isinstance(item, str | int | float):
+                yield from components(item, f"{path}/{position}")
+    elif any(hasattr(estimator, method) for method in ("fit", "get_params", "get_n_splits")):
+        yield path, estimator
+        for name, value in getattr(estimator, "__dict__", {}).items():
+            fitted_state = name.endswith("_") or (name.startswith("_") and hasattr(estimator, "get_params"))
+            if not (value is None or isinstance(value, str | int | float) or fitted_state):
+                yield from components(value, f"{path}/{name}")
+
+
+def final_step(estimator: Any) -> Any:
+    while isinstance(estimator, Pipeline):
+        estimator = estimator.steps[-1][1]
+    return estimator
+
+
+def classifies(estimator: Any) -> bool:
+    try:
+        return bool(is_classifier(estimator))
+    except AttributeError:  # it has fit and predict, but none of scikit-learn's tags
+        return hasattr(final_step(estimator), "predict_proba")

@@ -1,0 +1,283 @@
+"""The refit engine's stages: gather the training rows, then fit in batches."""
+
+import math
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Task
+from dask.utils import format_bytes
+
+from daskconform.data.table import Table
+from daskconform.engines.fits import PANEL, Fits, Note
+from daskconform.engines.fitted import Fitted, by_panel
+from daskconform.engines.refit.batch import Batch, fit_batch, fit_shared_prefix
+from daskconform.engines.refit.pool import Pool
+from daskconform.engines.refit.predicting import (
+    gather_notes,
+    predict_blocks,
+    predictions_bytes,
+    stores_predictions,
+)
+from daskconform.engines.refit.saved import add_records
+from daskconform.engines.refit.sharing import Unit, plan_units
+from daskconform.graph.resources import Resources
+from daskconform.graph.stage import Ref, Stage
+from daskconform.graph.steps import Step, require_room
+from daskconform.graph.sweep import whole_table
+from daskconform.store.checkpoints import Checkpoints
+
+BATCHES_PER_THREAD = 24  # enough that a slow batch leaves other workers idle only briefly
+LARGEST_BATCH = 128
+WAYS_OUT = (
+    "Use a linear model (LinearRegression, Ridge, Lasso or ElasticNet, alone or after StandardScaler), which is "
+    "fitted exactly from one pass; dc.Streamed(estimator) for an estimator with partial_fit; max_train_rows={rows:_} "
+    "to fit on a sample; or larger workers."
+)
+
+
+class RefitEngine:
+    name = "refit"
+
+    def __init__(self, fits: Fits) -> None:
+        self.fits = fits
+        self._units: dict[bytes, list[Unit]] = {}
+
+    def covers(self) -> np.ndarray:
+        return np.ones(len(self.fits.recipe.variants), dtype=bool)
+
+    def _holds_whole(self, table: Table, resources: Resources) -> bool:
+        """Whether a table can go to every fitting task."""
+        everything_trains = table is self.fits.table and self.fits.recipe.training.used == table.rows
+        return (
+            not (table.lazy or resources.cluster)
+            or everything_trains
+            or table.nbytes <= resources.memory // 16
+        )
+
+    def _predicts_in_batch(self, resources: Resources) -> bool:
+        """Whether each batch predicts as it fits, and keeps no model."""
+        recipe, targets = self.fits.recipe, self.fits.targets
+        per_variant = sum(predictions_bytes(recipe, name, table.rows, 1) for name, table in targets.items())
+        return (
+            bool(targets)
+            and not self.fits.keep_models
+            and all(self._holds_whole(table, resources) for table in targets.values())
+            and per_variant * min(len(recipe.variants), PANEL) <= min(resources.memory // 4, 2**28)
+            and per_variant * len(recipe.variants) <= resources.total_memory // 2
+        )
+
+    def _memory(self, resources: Resources) -> tuple[float, float]:
+        """What a worker holds once, and what each running batch adds: its fold's rows and the estimator's copy."""
+        table, training = self.fits.table, self.fits.recipe.training
+        whole = self._holds_whole(table, resources)
+        pool = (table.rows if whole else training.used) * (
+            table.row_bytes * (table.lazy or resources.cluster) + 16
+        )
+        return pool, training.sizes.max() * table.row_bytes * (2 if whole or training.count > 1 else 1)
+
+    def _batches(
+        self, variants: np.ndarray, resources: Resources, done: set[Any], largest: int
+    ) -> list[Batch]:
+        recipe, panels = self.fits.recipe, []
+        for panel, own in by_panel(variants):
+            if own.tobytes() not in self._units:
+                self._units[own.tobytes()] = self._plan_units(own)
+            jobs = []
+            for fold in range(recipe.training.count):
+                units = self._units[own.tobytes()]
+                jobs += [(fold, unit) for unit in units if not done or (fold, unit.variants[0]) not in done]
+            panels.append((panel, jobs))
+        threads = max(resources.threads, 2) if resources.cluster else resources.threads
+        size = min(largest, math.ceil(sum(len(jobs) for _, jobs in panels) / (BATCHES_PER_THREAD * threads)))
+        batches = []
+        for panel, jobs in panels:
+            edges = np.linspace(0, len(jobs), math.ceil(len(jobs) / max(size, 1)) + 1).astype(int).tolist()
+            batches += [Batch(panel, jobs[first:last]) for first, last in pairwise(edges)]
+        return batches
+
+    def _plan_units(self, variants: np.ndarray) -> list[Unit]:
+        recipe = self.fits.recipe
+        # Neighbours in a grid take similar times, so they are dealt out among the batches.
+        dealt = variants[np.argsort(np.arange(len(variants)) * 0.6180339887 % 1)]
+        if not recipe.shortcuts or len(variants) == 1:
+            return [Unit((variant,)) for variant in dealt.tolist()]
+        return plan_units(
+            recipe.variants, dealt, recipe.schema.width, cut_ensembles=recipe.complexity is None
+        )
+
+    def steps(self, variants: np.ndarray, resources: Resources) -> list[Step]:
+        table, training = self.fits.table, self.fits.recipe.training
+        pool, task = self._memory(resources)
+        rows = int(training.sizes.max())
+        what = f"Each fit trains on {rows:,} rows ({format_bytes(int(rows * table.row_bytes))})"
+        advised = float(f"{resources.memory / 4 / (table.row_bytes + 16):.1g}")
+        require_room(resources, max(pool + task, 2 * pool), what, WAYS_OUT.format(rows=max(1, int(advised))))
+        batches = self._batches(variants, resources, set(), LARGEST_BATCH)
+        steps = [Step.reading("gathering rows", table)] if table.lazy or resources.cluster else []
+        fits = sum(len(batch.jobs) for batch in batches) * (1 if self.fits.recipe.spread is None else 2)
+        steps.append(Step("fitting", len(batches), int(pool + task), fits))
+        if not self._predicts_in_batch(resources):
+            waves = math.ceil(fits / _wave_fits(resources))
+            for name, target in self.fits.targets.items():
+                steps.append(
+                    Step.reading("predicting", target, waves, counted=name == "held_out", estimate=True)
+                )
+        return steps
+
+    def fit(self, fitted: Fitted, variants: np.ndarray) -> None:
+        run = fitted.run
+        checkpoints, done = resume(fitted)
+        together = self._predicts_in_batch(run.resources)
+        keeps_models = self.fits.keep_models or not all(
+            stores_predictions(fitted, t) for t in self.fits.targets
+        )
+        batches = self._batches(
+            variants, run.resources, done, LARGEST_BATCH if together or keeps_models else 2
+        )
+        if not batches:
+            return
+        if self.name not in fitted.memo:
+            fitted.memo[self.name] = self._gather(fitted, together)
+        pool, task = self._memory(run.resources)
+        at_once = int((run.resources.memory - pool) // max(task, 1)) * run.resources.workers
+        limit = max(at_once, 1) if run.resources.known and at_once < run.resources.threads else len(batches)
+        if together:
+            self._fit_in_waves(fitted, batches, limit, checkpoints)
+            return
+        for panel, wave in _waves(batches, math.inf if keeps_models else _wave_fits(run.resources)):
+            outcomes, notes = [], []
+            for first in range(0, len(wave), limit):
+                kept, failed = self._run(fitted, wave[first : first + limit], None)
+                outcomes += [outcome for _, outcome in kept]
+                notes += failed
+            predict_blocks(fitted, panel, outcomes, notes + gather_notes(run, outcomes), checkpoints)
+
+    def _fit_in_waves(
+        self, fitted: Fitted, batches: list[Batch], limit: int, checkpoints: Checkpoints | None
+    ) -> None:
+        for first in range(0, len(batches), limit):
+            kept, failed = self._run(fitted, batches[first : first + limit], checkpoints)
+            for panel, outcome in kept:
+                fitted.add(panel, outcome)
+            fitted.notes.add(failed + gather_notes(fitted.run, [outcome for _, outcome in kept]))
+
+    def _gather(self, fitted: Fitted, together: bool) -> tuple[Ref, Ref]:
+        """The pool of training rows and, for batches that predict, their targets."""
+        run, table = fitted.run, self.fits.table
+        whole = whole_table(run, table) if self._holds_whole(table, run.resources) else None
+        targets = {
+            n: whole if t is table else whole_table(run, t) for n, t in self.fits.targets.items() if together
+        }
+        stage = run.stage("gathering rows")
+        if whole is not None:
+            pool = stage.add(Pool.of_all, fitted.recipe, whole)
+        else:
+            blocks = range(table.blocks if self.fits.recipe.training.used else 1)
+            pool = stage.add(
+                Pool.join, *(stage.add(Pool.of_used, fitted.recipe, stage.block(table, i)) for i in blocks)
+            )
+        return stage.keep([pool])[0], Task(None, dict, **targets) if together else None
+
+    def _run(
+        self, fitted: Fitted, batches: Sequence[Batch], checkpoints: Checkpoints | None
+    ) -> tuple[list[Any], list[Note]]:
+        """Panels with their kept outcomes, and the notes of excluded fits that kept killing their worker."""
+        pool, targets = fitted.memo[self.name]
+        stage, tasks = fitted.run.stage("fitting", "fits"), []
+        users = Counter(key for batch in batches for key in _prefix_keys(batch))
+        for batch in batches:
+            saving = None if checkpoints is None else (checkpoints, uuid.uuid4().hex)
+            prefixes = _shared_prefixes(stage, fitted.recipe, pool, batch, users)
+            tasks.append(
+                stage.add(
+                    fit_batch, fitted.recipe, pool, batch, targets, saving, *prefixes, weight=batch.fits
+                )
+            )
+        outcomes = stage.keep(tasks, survive_kills=True)
+        kept = [
+            (batch.panel, outcome)
+            for batch, outcome in zip(batches, outcomes, strict=True)
+            if outcome is not None
+        ]
+        suspects = [batch for batch, outcome in zip(batches, outcomes, strict=True) if outcome is None]
+        failed: list[Note] = []
+        if suspects and len(batches) == 1 and len(batches[0].jobs) == 1:
+            return [], self._blame(*batches[0].jobs[0])
+        # Dask blames all that ran on a dying worker. Each suspect runs again alone, halved until one fit is left.
+        for batch in suspects:
+            half = len(batch.jobs) // 2
+            for jobs in filter(None, (batch.jobs[:half], batch.jobs[half:])):
+                more, notes = self._run(fitted, [Batch(batch.panel, jobs)], checkpoints)
+                kept, failed = kept + more, failed + notes
+        return kept, failed
+
+    def _blame(self, fold: int, unit: Unit) -> list[Note]:
+        recipe = self.fits.recipe
+        cause = (
+            "its worker died each time that it ran, as when a fit crashes or needs more memory than there is"
+        )
+        failures = [recipe.failure("The fit", variant, fold, cause) for variant in unit.variants]
+        if not recipe.exclude:
+            raise failures[0]
+        return [
+            Note(fold, variant, str(failure))
+            for variant, failure in zip(unit.variants, failures, strict=True)
+        ]
+
+
+def resume(fitted: Fitted) -> tuple[Checkpoints | None, set[tuple[int, int]]]:
+    """Where to save the next round of fits, and the (fold, variant) of those that are there, now in ``fitted``."""
+    checkpoints = fitted.run.next_checkpoints("fits")
+    if checkpoints is None:
+        return None, set()
+    done: set[tuple[int, int]] = set()
+    records = []
+    for record in checkpoints.records():
+        fits = {(note[0], note[1]) for note in record["notes"]}
+        if not fits & done:  # a run that was taken over may have saved the same fits in other company
+            done |= fits
+            records.append(record)
+    add_records(fitted, checkpoints, records)
+    return checkpoints, done
+
+
+def _wave_fits(resources: Resources) -> int:
+    return max(16, 8 * resources.threads)
+
+
+def _waves(batches: list[Batch], most_fits: float) -> Iterator[tuple[int, list[Batch]]]:
+    """Batches whose models are held at one time."""
+    for panel, own in groupby(batches, key=lambda batch: batch.panel):
+        wave: list[Batch] = []
+        fits = 0
+        for batch in own:
+            if fits >= most_fits:
+                yield panel, wave
+                wave, fits = [], 0
+            wave.append(batch)
+            fits += len(batch.jobs)
+        yield panel, wave
+
+
+def _prefix_keys(batch: Batch) -> set[tuple[int, int, int]]:
+    return {(batch.panel, fold, number) for fold, unit in batch.jobs for number in unit.prefixes}
+
+
+def _shared_prefixes(stage: Stage, recipe: Ref, pool: Ref, batch: Batch, users: Counter[Any]) -> list[Ref]:
+    """A task for each run of first steps that this batch has in common with another."""
+    needed = {}
+    for fold, unit in batch.jobs:
+        shorter: list[Ref] = []
+        for depth, number in enumerate(unit.prefixes, 1):
+            if users[key := (batch.panel, fold, number)] > 1:
+                if key not in stage.memo:
+                    stage.memo[key] = stage.add(
+                        fit_shared_prefix, recipe, pool, fold, unit, depth, *shorter, weight=0
+                    )
+                shorter = [stage.memo[key]]
+        needed |= {ref.key: ref for ref in shorter}
+    return list(needed.values())

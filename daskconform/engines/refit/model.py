@@ -1,0 +1,143 @@
+"""Fitting one variant on one fold's rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from daskconform.data.block import Features
+from daskconform.engines.fits import Note, Recipe
+from daskconform.engines.refit.building import seeded_clone
+from daskconform.engines.refit.leaving_out import Dropped, Held, addresses_columns, constant_model, fit_held
+from daskconform.engines.refit.sharing import Unit, cut_to
+from daskconform.engines.refit.usage import usage
+from daskconform.engines.responses import Response
+from daskconform.engines.variants import Subsets
+from daskconform.stats.spread import floored, spread_floor
+
+
+def _copy(X: Features) -> Features:
+    # Rows are shared between fits, and may be the user's own: an estimator with copy=False must not get them.
+    return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy()
+
+
+@dataclass
+class Model:
+    """A fitted estimator, with the way that it is given its columns."""
+
+    estimator: Any
+    view: Callable[[Features], Features] = _copy
+    prefixes: tuple[int, ...] = ()
+    spread: Any = None
+    floor: float = 0.0
+
+    def read(self, response: Response, X: Features, y: Any, transformed: dict[int, Features]) -> np.ndarray:
+        """``transformed`` carries the output of shared first steps for these rows from one model to the next."""
+        estimator, features = self.estimator, X
+        if self.prefixes:
+            for stale in transformed.keys() - set(self.prefixes):
+                del transformed[stale]
+            for (_, step), prefix in zip(estimator.steps, self.prefixes, strict=False):
+                if prefix not in transformed:
+                    transformed[prefix] = (
+                        features if step in (None, "passthrough") else step.transform(_copy(features))
+                    )
+                features = transformed[prefix]
+            estimator = _after(estimator, len(self.prefixes))
+        values = response.read(estimator, self.view(features), y)
+        if self.spread is None:
+            return values
+        spread = floored(response.read(self.spread, _copy(X), y), self.floor)
+        return np.column_stack([values, spread.astype(values.dtype)])
+
+
+def _after(pipeline: Pipeline, depth: int) -> Any:
+    return pipeline.steps[-1][1] if depth == len(pipeline) - 1 else pipeline[depth:]
+
+
+@dataclass
+class Prefix:
+    """A Pipeline's first steps, fitted, and the training rows as they leave them."""
+
+    steps: list[tuple[str, Any]]
+    X: Features
+
+
+def build(recipe: Recipe, variant: int) -> Any:
+    family, member = recipe.variants.locate(variant)
+    return seeded_clone(family.template(member), recipe.seed, family.params(member))
+
+
+def fit_prefixes(
+    pipeline: Pipeline, numbers: tuple[int, ...], X: Features, y: Any, known: dict[int, Prefix]
+) -> Prefix:
+    """The longest of these prefixes, starting from the longest that is ``known``, which is added to."""
+    start = max((depth + 1 for depth, number in enumerate(numbers) if number in known), default=0)
+    prefix = known[numbers[start - 1]] if start else Prefix([], X)
+    for depth in range(start, len(numbers)):
+        step = pipeline[depth : depth + 1]
+        features = step.fit_transform(_copy(prefix.X), y.copy())
+        prefix = known[numbers[depth]] = Prefix([*prefix.steps, *step.steps], features)
+    return prefix
+
+
+def fit_unit(recipe: Recipe, unit: Unit, X: Features, y: Any, known: dict[int, Prefix]) -> Iterator[Model]:
+    """The model of each of the unit's variants, in turn."""
+    model = _fit(recipe, unit, X, y, known)
+    for own in [model, *(replace(model, estimator=cut_to(model.estimator, size)) for size in unit.sizes)]:
+        yield own if recipe.spread is None else _with_spread(own, recipe, X, y)
+
+
+def _fit(recipe: Recipe, unit: Unit, X: Features, y: Any, known: dict[int, Prefix]) -> Model:
+    estimator = build(recipe, unit.variants[0])
+    if isinstance(estimator, FrozenEstimator):
+        return Model(estimator)
+    if unit.prefixes:
+        prefix = fit_prefixes(estimator, unit.prefixes, X, y, known)
+        rest = estimator[len(unit.prefixes) :].fit(_copy(prefix.X), y.copy())
+        estimator.steps = [*prefix.steps, *rest.steps]
+        return Model(estimator, prefixes=unit.prefixes)
+    kept = recipe.variants.kept(np.array(unit.variants[:1]), recipe.schema.width)
+    view: Callable[[Features], Features] = _copy
+    if kept is not None and not kept.all():
+        if kept.any() and addresses_columns(estimator):
+            held = Held.of(X, np.flatnonzero(~kept[0]))
+            return Model(fit_held(estimator, held, X, y), held)
+        view, estimator = (
+            Dropped(np.flatnonzero(kept[0])),
+            estimator if kept.any() else constant_model(estimator),
+        )
+    estimator.fit(view(X), y.copy())
+    return Model(estimator, view)
+
+
+def _with_spread(model: Model, recipe: Recipe, X: Features, y: np.ndarray) -> Model:
+    prediction = model.read(recipe.response, X, y, {})
+    residuals = np.abs(y - prediction)
+    floor = float(spread_floor(residuals.mean(), np.abs(y).mean(), prediction.dtype.type))
+    spread = seeded_clone(recipe.spread, recipe.seed)
+    spread.fit(_copy(X), residuals)
+    return replace(model, spread=spread, floor=floor)
+
+
+def describe(recipe: Recipe, model: Model, note: Note) -> Note:
+    """Add what the recipe wants to know of a fitted model."""
+    if recipe.complexity is not None:
+        return note._replace(complexity=float(recipe.complexity(model.estimator)))
+    if not (recipe.measure or recipe.inspect):
+        return note
+    kept = recipe.variants.kept(np.array([note.variant]), recipe.schema.width)
+    columns = np.arange(recipe.schema.width) if kept is None else np.flatnonzero(kept[0])
+    dropped = isinstance(model.view, Dropped)
+    found = usage(model.estimator, len(columns) if dropped else recipe.schema.width)
+    if found.used is None:
+        is_subset = isinstance(recipe.variants.locate(note.variant)[0], Subsets)
+        note = note._replace(complexity=float(len(columns)) if is_subset else None)
+    else:
+        used = columns[found.used if dropped else found.used[columns]]
+        listed = used.tolist() if recipe.inspect and note.variant == 0 else None
+        note = note._replace(complexity=float(len(used)), used=listed, exact_zeros=found.exact_zeros)
+    return note._replace(penalty=found.penalty) if recipe.inspect else note

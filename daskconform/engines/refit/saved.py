@@ -1,0 +1,56 @@
+"""Refitted predictions in a store, by fit and range of rows, so that any cluster can resume from them.
+
+A record lists fits, with their notes, and for each target the files that hold their predictions of every row.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Task
+
+from daskconform.engines.fits import PANEL, Note
+from daskconform.engines.fitted import Fitted
+from daskconform.engines.reader import Outcome
+from daskconform.engines.refit.parts import Tile
+from daskconform.store.checkpoints import Checkpoints
+
+_FIELDS = ("fold", "variants", "positions", "values")
+
+
+def save_tiles(checkpoints: Checkpoints, tiles: Sequence[Any]) -> str:
+    arrays = {
+        f"{i}-{name}": np.asarray(getattr(tile, name)) for i, tile in enumerate(tiles) for name in _FIELDS
+    }
+    return checkpoints.save_arrays(arrays)
+
+
+def load_tiles(checkpoints: Checkpoints, target: str, file: str) -> Outcome:
+    arrays = checkpoints.load_arrays(file)
+    fields = ([arrays[f"{i}-{name}"] for name in _FIELDS] for i in range(len(arrays) // len(_FIELDS)))
+    return Outcome({target: [Tile(int(fold), *others) for fold, *others in fields]})
+
+
+def notes_of(record: dict[str, Any]) -> list[Note]:
+    return [Note(*note[:-1], tuple(note[-1])) for note in record["notes"]]  # type: ignore[call-arg]
+
+
+def add_records(fitted: Fitted, checkpoints: Checkpoints, records: Sequence[dict[str, Any]]) -> None:
+    """Make saved predictions readable. Small ones are loaded once; large ones by each task that needs them."""
+    stage, loads, notes = fitted.run.stage("loading saved work"), [], []
+    for record in records:
+        notes += notes_of(record)
+        panel = record["notes"][0][1] // PANEL
+        for target, files in record["files"].items():
+            predictions, bounds = fitted.predictions(target), fitted.fits.targets[target].bounds
+            for start, stop, file in files:
+                if len(files) == 1:
+                    loads.append((predictions, panel, stage.add(load_tiles, checkpoints, target, file)))
+                    continue
+                for block in range(
+                    np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
+                ):
+                    predictions.add(panel, Task(None, load_tiles, checkpoints, target, file), block)
+    for (predictions, panel, _), outcome in zip(loads, stage.keep([load for *_, load in loads]), strict=True):
+        predictions.add(panel, outcome)
+    fitted.notes.add(notes)

@@ -1,0 +1,68 @@
+"""What is read from a fitted model for each row. Always floats, so that it can be saved and reduced."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+class Response:
+    """A regressor's prediction."""
+
+    channels: tuple[int, ...] = ()
+
+    def read(self, model: Any, X: Any, y: Any) -> np.ndarray:
+        values = _one_per_row(model.predict(X), X)
+        return values if values.dtype.kind == "f" else values.astype(np.float64)
+
+
+def _one_per_row(prediction: Any, X: Any) -> np.ndarray:
+    values = np.asarray(prediction)
+    if values.shape not in ((X.shape[0],), (X.shape[0], 1)):
+        raise ValueError(f"predict gave shape {values.shape} for {X.shape[0]} rows, not one value a row")
+    return values.reshape(-1)
+
+
+@dataclass
+class Labels(Response):
+    """The position in ``classes`` of a classifier's predicted label."""
+
+    classes: np.ndarray
+
+    def codes(self, labels: Any) -> np.ndarray:
+        codes = pd.Index(self.classes, dtype=object).get_indexer(pd.Index(np.asarray(labels), dtype=object))
+        if (codes < 0).any():
+            raise ValueError(f"the label {np.asarray(labels)[codes.argmin()]!r} is not one of y's")
+        return codes
+
+    def read(self, model: Any, X: Any, y: Any) -> np.ndarray:
+        return self.codes(_one_per_row(model.predict(X), X)).astype(np.float64)
+
+    def probabilities(self, model: Any, X: Any) -> np.ndarray:
+        """Rows x classes. A class that the fit never saw has probability 0."""
+        seen = np.asarray(model.predict_proba(X))
+        probabilities = np.zeros(
+            (X.shape[0], len(self.classes)), dtype=seen.dtype if seen.dtype.kind == "f" else float
+        )
+        probabilities[:, self.codes(model.classes_)] = seen[:, : len(model.classes_)]
+        return probabilities
+
+
+class TrueProbability(Labels):
+    """The probability given to each row's own label."""
+
+    def read(self, model: Any, X: Any, y: Any) -> np.ndarray:
+        return self.probabilities(model, X)[np.arange(len(y)), self.codes(y)]
+
+
+class Probabilities(Labels):
+    """Each class's probability, then the position of the predicted label."""
+
+    def __init__(self, classes: np.ndarray) -> None:
+        super().__init__(classes)
+        self.channels = (len(classes) + 1,)
+
+    def read(self, model: Any, X: Any, y: Any) -> np.ndarray:
+        predicted = super().read(model, X.copy(), y) if y is None else np.zeros(len(y))
+        return np.column_stack([self.probabilities(model, X), predicted])
