@@ -77,10 +77,10 @@ def local_loco(
     Examples
     --------
     >>> import daskconform as dc
-    >>> from sklearn.datasets import make_regression
+    >>> import numpy as np
     >>> from sklearn.linear_model import Ridge
-    >>> X, y = make_regression(500, 3, n_informative=1, noise=1, shuffle=False, random_state=0)
-    >>> (dc.local_loco(Ridge(), X, y, random_state=0).share_positive > 0.5).values
+    >>> X, noise = np.split(np.random.default_rng(0).normal(size=(500, 4)), [3], axis=1)
+    >>> (dc.local_loco(Ridge(), X, 20 * X[:, :1] + noise, random_state=0).share_positive > 0.5).values
     array([ True, False, False])
     """
     call = Call("local_loco", locals())
