@@ -52,6 +52,7 @@ def read_table(
     *,
     target: str | None = None,
     like: Sequence[Column] | None = None,
+    needs_id: bool = True,
 ) -> Table:
     """Open CSV, Parquet or Zarr data: a file, folder, glob or URL.
 
@@ -63,6 +64,8 @@ def read_table(
         A column that must be there.
     like
         Read just these columns of another table, under their names and as their kinds.
+    needs_id
+        Whether it is an error that the `id` column is absent.
     """
     options = options or ReadOptions()
     location = locate(path)
@@ -70,6 +73,8 @@ def read_table(
     with reading(location.label):
         source = _open(location, options, wanted)
         names = _Names(source, location.label)
+        if options.id and not needs_id and not matches(options.id, source.names):
+            options = replace(options, id=None)
         target = target and names.find(target, "--target")
         chosen = (
             _columns_like(like, options, names, source)

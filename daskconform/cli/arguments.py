@@ -1,0 +1,305 @@
+"""The options of each command."""
+
+import argparse
+import codecs
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from daskconform import __version__
+from daskconform.cli import messages
+from daskconform.cli.catalogue import SHORT_NAMES
+
+_EXIT_CODES = """exit codes:
+  0    done
+  1    the run failed: a fit, the store, the cluster or memory
+  2    the options or the data cannot be used as given
+  3    show: the run is not finished
+  130  stopped by Ctrl-C (143 by SIGTERM); the same command resumes"""
+
+
+@dataclass
+class ModelRequest:
+    """One `--model`, with the text of the `--param` and `--grid` options that belong to it."""
+
+    name: str = ""
+    param: list[str] = field(default_factory=list)
+    grid: list[str] = field(default_factory=list)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        messages.error(f"{message} (see {self.prog} --help)")
+        self.exit(2)
+
+
+class _ForLatestModel(argparse.Action):
+    """`--param` and `--grid` belong to the `--model` before them, or else to the first."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        models = namespace.models = namespace.models or [ModelRequest()]
+        if flag != "--model":
+            (models[-1].param if flag == "--param" else models[-1].grid).append(value)
+        elif models[-1].name:
+            models.append(ModelRequest(value))
+        else:
+            models[-1].name = value
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Parse `argv`, or exit as argparse does."""
+    parser = _Parser(
+        prog="daskconform",
+        description="Prediction intervals, variable importance and model selection with guarantees,\n"
+        "for any scikit-learn model, on files of any size. Start with: daskconform demo",
+        epilog=_EXIT_CODES,
+    )
+    parser.add_argument("--version", action="version", version=f"daskconform {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    for add in (_add_demo, _add_predict, _add_loco, _add_cvc, _add_show):
+        add(commands).add_argument("--debug", action="store_true", help="show the traceback of an error")
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        parser.exit(2)
+    return args
+
+
+def _command(commands: Any, name: str, summary: str, usage: str, *examples: str) -> argparse.ArgumentParser:
+    return commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        usage=f"daskconform {name} {usage}",
+        prog=f"daskconform {name}",
+        epilog="examples:\n" + "\n".join(f"  daskconform {name} {example}" for example in examples),
+    )
+
+
+def _add_demo(commands: Any) -> argparse.ArgumentParser:
+    summary = "run all three analyses on a small data set, on a local cluster"
+    parser = _command(commands, "demo", summary, "[--out DIR]", "--out demo")
+    help_out = "the folder for stores and pictures (default: %(default)s)"
+    parser.add_argument("--out", default="daskconform-demo", metavar="DIR", help=help_out)
+    return parser
+
+
+def _add_predict(commands: Any) -> argparse.ArgumentParser:
+    parser = _command(
+        commands,
+        "predict",
+        "give new rows prediction intervals, or sets of classes",
+        "DATA --target COLUMN --new DATA --model MODEL [options]",
+        "sold.csv --target price --new listed.csv --model ridge --csv bands.csv",
+        "s3://lab/sold/ --target price --new s3://lab/listed/ --model boosting \\\n"
+        "      --max-train-rows 500000 --store s3://lab/bands.zarr",
+    )
+    add = _add_data_and_model(parser).add_argument
+    add("--new", required=True, metavar="DATA", help="the rows to predict")
+    add("--method", choices=["split", "full", "cv+"], default="split", help="(default: split)")
+    add("--alpha", type=_shares, help="the error rate, or several: 0.1,0.05 (default: 0.1)")
+    add("--split", type=_share, metavar="SHARE", help="for split: the training share (default: 0.5)")
+    add("--cv", type=_folds, metavar="FOLDS", help="for cv+: a number, or loo for jackknife+ (default: 10)")
+    add(
+        "--score",
+        choices=["absolute", "normalized", "signed"],
+        help="normalized widths follow the noise; signed bands may be lopsided (default: absolute)",
+    )
+    add("--by", metavar="COLUMN", help="for split: cover each value of this feature apart")
+    add("--by-class", action="store_true", default=None, help="for classes: cover each class apart")
+    return _add_common(parser, has_new_rows=True)
+
+
+def _add_loco(commands: Any) -> argparse.ArgumentParser:
+    parser = _command(
+        commands,
+        "loco",
+        "test how much each variable helps a model, by leaving it out",
+        "DATA --target COLUMN --model MODEL [options]",
+        "sold.csv --target price --model lasso --param alpha=0.1 --store loco.zarr",
+    )
+    group = _add_data_and_model(parser)
+    add = group.add_argument
+    add("--alpha", type=_share, help="the error rate, over all variables together (default: 0.1)")
+    add("--split", type=_share, metavar="SHARE", help="the training share (default: 0.5)")
+    choice = group.add_mutually_exclusive_group().add_argument
+    choice("--variable", action="append", metavar="COLUMN", help="test just this one (repeatable)")
+    choice("--selected", action="store_true", help="test just the variables that the fit uses")
+    add("--test", choices=["sign", "wilcoxon", "z"], help="(default: sign, or z for classes)")
+    add("--loss", choices=_LOSSES, help="(default: absolute, or log for classes)")
+    add("--repeats", type=_whole(1), metavar="N", help="combine N independent splits")
+    return _add_common(parser)
+
+
+def _add_cvc(commands: Any) -> argparse.ArgumentParser:
+    parser = _command(
+        commands,
+        "cvc",
+        "find every model that could be the best, by cross-validation with confidence",
+        "DATA --target COLUMN --model MODEL [--grid NAME=VALUES] [--model ...] [options]",
+        "sold.csv --target price --model lasso --grid alpha=0.01,0.1,1 --store cvc.zarr",
+        "sold.csv --target price --model ridge --grid alpha=log:0.01:100:20 \\\n"
+        "      --model tree --grid max_depth=1..8 --model forest",
+    )
+    add = _add_data_and_model(parser).add_argument
+    add(
+        "--grid",
+        action=_ForLatestModel,
+        dest="models",
+        metavar="NAME=VALUES",
+        help="values to compare for the --model before it: 1,2,5 or 1..8 or log:FIRST:LAST:COUNT (repeatable)",
+    )
+    add("--alpha", type=_share, help="the chance of leaving out the best model (default: 0.05)")
+    add(
+        "--cv", type=_folds, metavar="FOLDS", help="a number, or the training share of one split (default: 5)"
+    )
+    add("--loss", choices=_LOSSES, help="(default: squared, or log for classes)")
+    add("--bootstrap", type=_whole(1), dest="n_bootstrap", metavar="N", help="draws (default: 1000)")
+    add("--on-error", choices=["raise", "exclude"], help="exclude goes on without a model whose fit fails")
+    return _add_common(parser)
+
+
+def _add_show(commands: Any) -> argparse.ArgumentParser:
+    parser = _command(
+        commands,
+        "show",
+        "print, plot or export a stored result, or give the state of an unfinished run",
+        "STORE [--plot FILE.png] [--csv FILE.csv]",
+        "cvc.zarr --plot cvc.png",
+        "s3://lab/bands.zarr --csv bands.csv",
+    )
+    parser.add_argument("store", metavar="STORE", help="a path or URL")
+    _add_outputs(parser)
+    parser.add_argument("--overwrite", action="store_true", help="let --csv replace any file")
+    return parser
+
+
+_LOSSES = ["squared", "absolute", "log", "zero_one"]
+
+
+def _add_data_and_model(parser: argparse.ArgumentParser) -> Any:
+    parser.add_argument("data", metavar="DATA", help="CSV, Parquet or Zarr: a file, folder, glob or URL")
+    group = parser.add_argument_group("analysis")
+    add = group.add_argument
+    add("--target", required=True, metavar="COLUMN", help="the column to predict")
+    add(
+        "--model",
+        required=True,
+        action=_ForLatestModel,
+        dest="models",
+        metavar="MODEL",
+        help=f"{', '.join(SHORT_NAMES)}, or an import path such as sklearn.linear_model.HuberRegressor",
+    )
+    add(
+        "--param",
+        action=_ForLatestModel,
+        dest="models",
+        metavar="NAME=VALUE",
+        help="of the model (repeatable)",
+    )
+    add("--classify", action="store_true", help="the target's numbers are classes (text always is)")
+    return group
+
+
+def _add_outputs(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("results")
+    group.add_argument("--csv", metavar="FILE", help="write the whole table there; - is standard output")
+    group.add_argument("--plot", metavar="FILE", help="draw the result there: .png, .svg or .pdf")
+    group.add_argument("--rows", type=_whole(0), default=20, metavar="N", help="rows to print (default: 20)")
+    return group
+
+
+def _add_common(parser: argparse.ArgumentParser, *, has_new_rows: bool = False) -> argparse.ArgumentParser:
+    add = _add_outputs(parser).add_argument
+    add(
+        "--store", metavar="OUT.zarr", help="keep the result at this path or URL; the same command resumes it"
+    )
+    add("--overwrite", action="store_true", help="replace a different run in --store, and any file at --csv")
+
+    add = parser.add_argument_group("columns").add_argument
+    add("--id", metavar="COLUMN", help="labels the rows, and is no feature")
+    for flag, meaning in [
+        ("--drop", "is no feature"),
+        ("--text", "holds categories, whatever they look like"),
+        ("--number", "holds numbers"),
+        ("--date", "holds dates"),
+    ]:
+        add(flag, action="append", default=[], metavar="COLUMN", help=f"{meaning} (repeatable)")
+    add("--skip-missing-target", action="store_true", help="leave out the rows that have no target")
+
+    add = parser.add_argument_group("reading (needed only when a message asks)").add_argument
+    add("--na", action="append", default=[], metavar="VALUE", help="also marks a missing value (repeatable)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    add(
+        "--thousands",
+        choices=[".", ",", "'", " "],
+        metavar="MARK",
+        help="a point, comma, apostrophe or space",
+    )
+    add("--date-format", metavar="FORM", help="such as %%d/%%m/%%Y")
+    add("--delimiter", type=_delimiter, metavar="MARK", help="one character, or tab")
+    add("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
+    add("--skip-rows", type=_whole(0), metavar="N", help="lines above the header of DATA")
+    add("--skip-footer", type=_whole(0), metavar="N", help="lines below the table of DATA")
+    if has_new_rows:
+        add("--new-skip-rows", type=_whole(0), metavar="N", help="lines above the header of --new")
+        add("--new-skip-footer", type=_whole(0), metavar="N", help="lines below the table of --new")
+
+    group = parser.add_argument_group("running")
+    add = group.add_argument
+    add("--seed", type=_whole(0), metavar="N", help="(default: that of the run in --store, else a new one)")
+    add("--max-train-rows", type=_whole(1), metavar="N", help="each fit sees at most N rows, drawn at random")
+    add("--engine", choices=["auto", "refit"], help="refit forbids shortcuts")
+    add("--plan", action="store_true", help="print the fits, tasks and memory needed, and fit nothing")
+    choice = group.add_mutually_exclusive_group().add_argument
+    choice("--scheduler", metavar="ADDRESS", help="of a Dask cluster (default: Dask's own setting, if any)")
+    choice(
+        "--workers",
+        type=_whole(0),
+        metavar="N",
+        help="local processes; 0 is threads (default: what is faster)",
+    )
+    add("--quiet", action="store_true", help="no progress bar and no notes")
+    return parser
+
+
+def _checked(expected: str, read: Callable[[str], Any], fits: Callable[[Any], bool]) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if fits(value := read(text)):
+                return value
+        except (ValueError, LookupError):
+            pass
+        raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+
+    return convert
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    return _checked(f"a whole number from {least} up", int, lambda number: number >= least)
+
+
+def _shares(text: str) -> float | list[float]:
+    return [_share(part) for part in text.split(",")] if "," in text else _share(text)
+
+
+_share = _checked("a number between 0 and 1", float, lambda number: 0 < number < 1)
+_folds = _checked(
+    "2 or more folds, loo, or a share between 0 and 1",
+    lambda text: text if text == "loo" else int(text) if text.isdigit() else float(text),
+    lambda cv: cv == "loo" or (cv >= 2 if isinstance(cv, int) else 0 < cv < 1),
+)
+_delimiter = _checked(
+    "one ASCII character, or tab",
+    lambda text: "\t" if text in ("tab", r"\t") else text,
+    lambda mark: len(mark) == 1 and mark.isascii() and mark not in '"\r\n',
+)
+_encoding = _checked(
+    "an encoding, such as cp1252", lambda text: codecs.lookup(text).name, lambda name: bool("a".encode(name))
+)

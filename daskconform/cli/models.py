@@ -1,0 +1,168 @@
+"""From `--model`, `--param` and `--grid` to estimators that can take the data."""
+
+import ast
+import difflib
+import inspect
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils import get_tags
+
+from daskconform.cli.arguments import ModelRequest
+from daskconform.cli.catalogue import SHORT_NAMES
+from daskconform.data.files.options import quoted
+from daskconform.errors import InputError
+
+MAX_CATEGORIES = 100
+MAX_GRID_VALUES = 100_000
+_WORDS = {"none": None, "true": True, "false": False, "inf": float("inf")}
+
+
+@dataclass(frozen=True)
+class Model:
+    """An estimator as the user asked for it. One that is `ready` was built by the user, and gets the data as read."""
+
+    name: str
+    estimator: Any
+    grid: dict[str, Sequence[Any]]
+    standardise: bool
+    ready: bool
+
+    @property
+    def classifies(self) -> bool:
+        return hasattr(self.estimator, "__sklearn_tags__") and is_classifier(self.estimator)
+
+    def for_data(self, text: list[str], has_missing: bool) -> Any:
+        """Put before the estimator just the steps that the data need, since the fast engines know few steps."""
+        if self.ready:
+            return self.estimator
+        steps: list[tuple[str, Any]] = []
+        takes_missing = (
+            hasattr(self.estimator, "__sklearn_tags__") and get_tags(self.estimator).input_tags.allow_nan
+        )
+        if text:
+            categories = OneHotEncoder(
+                handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False
+            )
+            steps.append(("encode", ColumnTransformer([("text", categories, text)], remainder="passthrough")))
+        if has_missing and not takes_missing:
+            steps.append(("fill", SimpleImputer(add_indicator=True, keep_empty_features=True)))
+        if self.standardise:
+            steps.append(("scale", StandardScaler()))
+        return Pipeline([*steps, ("model", self.estimator)]) if steps else self.estimator
+
+
+def resolve(request: ModelRequest, *, classes: bool) -> Model:
+    """Build the estimator, for a target of `classes` or of numbers."""
+    params = {name: _value(text) for name, text in _assignments(request.param, "--param").items()}
+    grid = {name: _values(text) for name, text in _assignments(request.grid, "--grid").items()}
+    if both := params.keys() & grid.keys():
+        raise InputError(f"{both.pop()} is given to both --param and --grid.")
+    short = SHORT_NAMES.get(request.name.lower().replace("_", "-").replace("elasticnet", "elastic-net"))
+    if short:
+        path = short.classifier if classes else short.regressor or short.classifier
+        if path is None:
+            able = ", ".join(name for name, other in SHORT_NAMES.items() if other.classifier)
+            raise InputError(
+                f"The target holds classes, and {request.name} predicts numbers. Choose from {able}."
+            )
+        params = {name: value for name, value in short.defaults if name not in grid} | params
+    found = _imported(path if short else request.name)
+    is_class = inspect.isclass(found)
+    if is_class:
+        _check_names(request.name, [*params, *grid], _constructor_names(found))
+    try:
+        if is_class or not hasattr(found, "fit"):
+            estimator = found(**{name: values[0] for name, values in grid.items() if is_class}, **params)
+        else:
+            estimator = clone(found, safe=False).set_params(**params) if params else found
+    except (TypeError, ValueError) as error:
+        raise InputError(f"--model {request.name}: {error}") from None
+    if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
+        raise InputError(f"--model {request.name} is not an estimator: it needs fit and predict.")
+    model = Model(request.name, estimator, grid, bool(short and short.standardise), not is_class)
+    if classes and not model.classifies:
+        raise InputError(f"The target holds classes, and {request.name} is not a classifier.")
+    return model
+
+
+def _imported(path: str) -> Any:
+    if not re.search("[.:]", path):
+        close = difflib.get_close_matches(path.lower(), SHORT_NAMES, 1)
+        raise InputError(
+            f"--model {quoted(path)} is unknown{f' (did you mean {close[0]}?)' if close else ''}. "
+            f"Give one of {', '.join(SHORT_NAMES)}, or an import path such as sklearn.svm.LinearSVR."
+        )
+    # Last on the path, so that a stray file in the folder shadows no installed package.
+    if not path.startswith(("sklearn.", "daskconform.")) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"--model {path} cannot be imported: {error}") from None
+
+
+def _constructor_names(cls: type) -> list[str] | None:
+    parameters = inspect.signature(cls).parameters
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else list(parameters)
+
+
+def _check_names(model: str, given: list[str], known: list[str] | None) -> None:
+    for name in given:
+        if known is not None and name not in known:
+            raise InputError(f"{model} has no parameter {quoted(name)}. It has {', '.join(known) or 'none'}.")
+
+
+def _assignments(texts: list[str], flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise InputError(f"{flag} expects NAME=VALUE, such as alpha=0.1, not {quoted(text)}.")
+        if name in found:
+            raise InputError(f"{flag} gives {name} twice.")
+        found[name] = value
+    return found
+
+
+def _value(text: str) -> Any:
+    """Read a Python literal; a bare word is a string."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _values(text: str) -> Sequence[Any]:
+    """Read `1,2,5`, `1..8` or `log:FIRST:LAST:COUNT`."""
+    if ends := re.fullmatch(r"(-?\d+)\.\.(-?\d+)", text):
+        _check_count(int(ends[2]) - int(ends[1]) + 1, text)
+        return list(range(int(ends[1]), int(ends[2]) + 1))
+    if text.startswith("log:"):
+        match [_value(part) for part in text.split(":")[1:]]:
+            case [int() | float() as first, int() | float() as last, int() as count] if first > 0 < last:
+                _check_count(count, text)
+                return [float(f"{value:.10g}") for value in np.geomspace(first, last, count)]
+        raise InputError(f"--grid expects log:FIRST:LAST:COUNT with positive numbers, not {quoted(text)}.")
+    # A comma inside brackets, as in (50,50), parts no values.
+    return [_value(item.strip()) for item in re.findall(r"(?:[(\[{][^)\]}]*[)\]}]|[^,])+", text)]
+
+
+def _check_count(count: int, text: str) -> None:
+    if not 1 <= count <= MAX_GRID_VALUES:
+        raise InputError(
+            f"--grid takes from 1 to {MAX_GRID_VALUES:,} values, and {quoted(text)} gives {max(count, 0):,}."
+        )
