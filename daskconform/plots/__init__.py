@@ -1,1 +1,5 @@
 """A picture for each kind of result."""
+
+from daskconform.plots.dispatch import plot
+
+__all__ = ["plot"]

@@ -1,0 +1,88 @@
+"""Choosing the picture that suits a result."""
+
+import inspect
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from daskconform.errors import InputError
+from daskconform.plots.bands import plot_band
+from daskconform.plots.class_sets import plot_sets
+from daskconform.plots.cvc import plot_cvc
+from daskconform.plots.evaluation import plot_evaluation
+from daskconform.plots.importance import plot_importance
+from daskconform.plots.local import plot_local
+from daskconform.plots.p_values import plot_p_values
+
+# A result is known by its variables, the first match counting, so a part of one is drawn like the whole.
+PICTURES: dict[Callable[..., Figure], set[str]] = {
+    plot_evaluation: {"coverage", "rows"},
+    plot_cvc: {"mean_loss", "standard_error", "in_set", "model"},
+    plot_sets: {"prediction", "in_set", "p_value", "label"},
+    plot_importance: {"estimate", "lower", "upper", "p_adjusted"},
+    plot_local: {"lower", "upper", "share_positive"},
+    plot_p_values: {"prediction", "lower", "upper", "p_value", "trial_value"},
+    plot_band: {"prediction", "lower", "upper"},
+}
+
+
+def plot(
+    result: xr.Dataset, *, x: Any = None, y: Any = None, top: int | None = None, ax: Any = None
+) -> Figure:
+    """Draw the picture that suits a result, or a part of one.
+
+    Long results are thinned, and the picture says so; of a lazy result, only the rows drawn are gathered.
+    An infinite end runs to the edge, and has an arrowhead there.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        From any analysis, or from `evaluate`.
+    x : optional
+        What goes along the horizontal axis. For a band, a value for each row. For `local_loco`, the analysed
+        rows, or a value for each. For `cvc` and `evaluate`, the name of a swept parameter; also "complexity"
+        for the one, and a dimension for the other.
+    y : vector, optional
+        The true values of the rows of a band, of p-value curves or of class sets.
+    top : int, optional
+        How many of the most important variables to show.
+    ax : Axes, or a sequence of them, optional
+        Where to draw, with one for each panel.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Save it with ``savefig``, or open a window with ``show``. A notebook shows it as a cell's last value.
+
+    Examples
+    --------
+    >>> import daskconform as dc
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> band = dc.split_conformal(Ridge(), X[:300], y[:300], X[300:], random_state=0)
+    >>> dc.plot(band, x=X.bmi[300:], y=y[300:]).axes[0].get_xlabel()
+    'bmi'
+    """
+    if not isinstance(result, xr.Dataset):
+        raise InputError(f"result must be the Dataset that an analysis returns, not {type(result).__name__}.")
+    suited = [draw for draw, needed in PICTURES.items() if needed <= set(result.variables)]
+    if not suited:
+        raise InputError(f"No picture suits a result with the variables {list(result.data_vars)}.")
+    draw = plot_band if suited[0] is plot_p_values and x is not None else suited[0]
+    if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
+        raise InputError(f"top must be a whole number of at least 1, not {top!r}.")
+    if ax is not None and not all(isinstance(own, Axes) for own in np.ravel(ax)):
+        raise InputError(f"ax must be Matplotlib axes or a sequence of them, not {type(ax).__name__}.")
+    for dimension in ("row", "model", "group", "alpha", "label", "repeat"):
+        if result.sizes.get(dimension) == 0:
+            raise InputError(f"There is nothing to draw: the result has no {dimension}.")
+    options = {key: value for key, value in {"x": x, "y": y, "top": top}.items() if value is not None}
+    for option in options.keys() - inspect.signature(draw).parameters.keys():
+        raise InputError(f"{option} has no use in the picture of this result.")
+    return draw(result, ax, **options)

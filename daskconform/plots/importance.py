@@ -1,0 +1,85 @@
+"""Intervals for the importance of each variable: LOCO and variance importance."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from daskconform.plots.canvas import BLUE, GREY, INK, Canvas
+from daskconform.plots.marks import bars, dots, limits_of
+from daskconform.plots.rows import along, labels_of
+from daskconform.plots.text import described, interval_name, method_name, name_ticks, share_shown
+
+
+def list_variables(ax: Axes, names: list[Any], column: list[str], heading: str) -> None:
+    """Name the variables down the left, and give a figure for each down the right."""
+    name_ticks(ax.yaxis, range(len(names)), names)
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.set_ylabel("Column" if names and all(isinstance(own, int) for own in names) else "")
+    ax.axvline(0, color=INK, linewidth=0.8, zorder=1)
+    if not names:
+        ax.text(
+            0.5, 0.5, "No variable was selected", ha="center", transform=ax.transAxes, backgroundcolor="w"
+        )
+        ax.set_xlim(-1, 1)
+        return
+    style: dict[str, Any] = {
+        "xytext": (8, 0),
+        "textcoords": "offset points",
+        "fontsize": "small",
+        "usetex": False,
+    }
+    for place, figure in enumerate(column):
+        ax.annotate(figure, (1, place), xycoords=("axes fraction", "data"), va="center", **style)
+    ax.annotate(heading, (1, 1), xycoords="axes fraction", va="bottom", fontstyle="italic", **style)
+
+
+def baseline_note(result: xr.Dataset) -> str:
+    """The baseline, where the intervals are on its scale."""
+    on_scale = result.attrs.get("rescale") and result.attrs.get("loss") == "absolute"
+    if not on_scale or "baseline" not in result or result.baseline.size != 1:
+        return ""
+    estimate, lower, upper = (result[f"baseline{end}"].item() for end in ("", "_lower", "_upper"))
+    return f"Baseline (median error / mad - 1): {estimate:.2f}, from {lower:.2f} to {upper:.2f}"
+
+
+def plot_importance(result: xr.Dataset, ax: Any = None, top: int = 30) -> Figure:
+    """The intervals, most important first; those of repeated splits lie side by side."""
+    result = along(result, "variable").compute()
+    table = along(result[["estimate", "lower", "upper"]], "repeat").transpose("variable", "repeat")
+    estimate, lower, upper = table.estimate.values, table.lower.values, table.upper.values
+    total, repeats = estimate.shape
+    combined = "p_combined" in result and repeats > 1
+    p = result.p_combined if combined else result.p_adjusted
+    corrected = result.attrs.get("correction") != "none"
+    positive, fitted = lower > 0, ~np.isnan(estimate)
+    order = np.lexsort((-np.nan_to_num(estimate).sum(axis=1), -positive.sum(axis=1)))[:top]
+    canvas = Canvas(ax, height=1.9 + max(len(order), 3) * min(0.2 + 0.015 * repeats, 0.4))
+    (panel,) = canvas.axes
+    limits = limits_of(0, estimate[order], lower[order], upper[order])
+    places = np.arange(len(order))[:, None] + 0.7 * ((np.arange(repeats) + 0.5) / repeats - 0.5)
+    size = max(5 / np.sqrt(repeats), 2)
+    for chosen, colour, fill, words in (positive, BLUE, BLUE, "above"), (~positive, GREY, "w", "not above"):
+        shown = (chosen & fitted)[order]
+        at, ends = places[shown], (lower[order][shown], upper[order][shown])
+        bar = bars(canvas, panel, at, ends, limits, upright=False, color=colour, linewidth=0.35 * size)
+        dot = dots(panel, (estimate[order][shown], at), size=size, color=colour, mfc=fill, mew=0.2 * size)
+        canvas.key(f"{interval_name(result)} {words} zero", (bar, dot) if bar and dot else None)
+    column = ["< 0.001" if value < 0.001 else f"{value:.3f}" for value in p.values.ravel()[order]]
+    names = labels_of(result.isel(variable=order), "variable")
+    list_variables(
+        panel, names, column, "combined p" if combined else "adjusted p" if corrected else "p-value"
+    )
+    panel.set_xlabel(described(result.estimate))
+    left_out = share_shown(len(order), total, "variables")
+    return canvas.finish(
+        method_name(result),
+        left_out and f"The top {left_out}; {positive.any(axis=1).sum():,} in all have an interval above zero",
+        f"An interval for each of {repeats} splits" * (repeats > 1),
+        "Bonferroni-corrected across the variables"
+        * (total > 1 and result.attrs.get("correction") == "bonferroni"),
+        baseline_note(result),
+    )

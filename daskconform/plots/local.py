@@ -1,0 +1,66 @@
+"""Local LOCO: an interval for each row and variable."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from daskconform.errors import InputError
+from daskconform.plots.canvas import BLUE, INK, PALE, Canvas
+from daskconform.plots.importance import list_variables
+from daskconform.plots.marks import bars, limits_of
+from daskconform.plots.rows import Sample, along, labels_of, place_rows
+from daskconform.plots.text import interval_name, method_name, name, share_shown
+
+QUANTITY = "Rise in absolute error without the variable"
+
+
+def plot_local(result: xr.Dataset, ax: Any = None, x: Any = None, top: int | None = None) -> Figure:
+    """The variables side by side; or, given ``x``, a panel for each with the intervals against it."""
+    result = along(result, "variable")
+    total, shares = result.sizes["variable"], np.ravel(result.share_positive)
+    apart = x is not None and total > 0
+    order = np.argsort(-shares, kind="stable")[: top or (9 if apart else 20)]
+    order = np.sort(order) if apart else order
+    sample = Sample(result[["lower", "upper"]].isel(variable=order), 1000 if apart else 200)
+    rows = sample.result.transpose("variable", "row")
+    names, ends = labels_of(rows, "variable"), np.stack([rows.lower, rows.upper], axis=1)
+    limits = limits_of(0, ends)
+    canvas = Canvas(ax, len(order)) if apart else Canvas(ax, height=1.9 + 0.36 * max(len(order), 4))
+
+    def draw(panel: Axes, places: np.ndarray, pairs: np.ndarray) -> None:
+        above, width = pairs[0] > 0, np.clip((150 if apart else 12) / max(len(places), 1), 0.5, 3)
+        for chosen, colour, words in (~above, PALE, "not above"), (above, BLUE, "above"):
+            mark = bars(
+                canvas, panel, places[chosen], pairs[:, chosen], limits, apart, color=colour, lw=width
+            )
+            canvas.key(f"a row's {interval_name(result)}, {words} zero", mark)
+
+    if apart:
+        table = sample.table(x, "x")
+        for panel, variable, pairs, share in zip(canvas.axes, names, ends, shares[order], strict=True):
+            if table.shape[1] > 1 and variable not in table.columns:
+                raise InputError(f"x has no column {variable!r}. Pass the analysed rows, or a single column.")
+            column = table[variable] if table.shape[1] > 1 else table.iloc[:, 0]
+            draw(panel, place_rows(panel, column, pairs[0], ""), pairs)
+            if table.shape[1] > 1:
+                panel.set_xlabel(heading(variable))
+            panel.axhline(0, color=INK, linewidth=0.8)
+            panel.set_title(f"{heading(variable)}: {share:.0%} above zero", fontsize="medium")
+        canvas.label_y("Rise in absolute error")
+    else:
+        (panel,) = canvas.axes
+        offsets = 0.8 * ((np.arange(ends.shape[2]) + 0.5) / max(ends.shape[2], 1) - 0.5)
+        for place, pairs in enumerate(ends):
+            draw(panel, place + offsets, pairs[:, np.lexsort((-pairs[1], -pairs[0]))])
+        list_variables(panel, names, [f"{share:.0%}" for share in shares[order]], "above zero")
+        panel.set_xlabel(QUANTITY)
+    left_out = share_shown(len(order), total, "variables")
+    return canvas.finish(method_name(result), left_out and f"The top {left_out}", sample.note)
+
+
+def heading(variable: Any) -> str:
+    """A variable's name. A bare position would read as a number."""
+    return f"Column {variable}" if isinstance(variable, int) else name(variable)

@@ -1,0 +1,96 @@
+"""Words on a picture. Users' names stay text: never mathematics, never TeX."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import font_manager
+from matplotlib.axis import Axis
+from matplotlib.text import Text
+
+LONGEST_NAME = 48
+METHODS = {
+    "split_conformal": "Split conformal prediction",
+    "full_conformal": "Full conformal prediction",
+    "in_sample_conformal": "In-sample conformal prediction",
+    "cv_plus": "CV+ prediction",
+    "conformal_sets": "Conformal prediction sets",
+    "loco": "Leave-one-covariate-out importance",
+    "local_loco": "Local leave-one-covariate-out importance",
+    "variance_importance": "Variance importance",
+    "cvc": "Cross-validation with confidence",
+    "cvc_from_losses": "Cross-validation with confidence",
+}
+
+
+@cache
+def font_for(character: str, usual: str) -> str | None:
+    """An installed font that has a character which the usual font file lacks."""
+    if font_manager.get_font(usual).get_char_index(ord(character)):
+        return None
+    fonts = (font for font in font_manager.fontManager.ttflist if not font.name.startswith("Last Resort"))
+    upright = (font for font in fonts if font.style == "normal" and font.weight == 400)
+    return next(
+        (f.name for f in upright if font_manager.get_font(f.fname).get_char_index(ord(character))), None
+    )
+
+
+def literal(*texts: Text) -> None:
+    """Have these drawn character for character."""
+    for text in texts:
+        words, usual = text.get_text(), font_manager.findfont(text.get_fontproperties())
+        # Mathematics stays on where it can do no harm, for the user who later relabels an axis.
+        text.set(parse_math="$" not in words and text.get_parse_math(), usetex=False)
+        others = {font_for(character, usual) for character in words if not character.isascii()}
+        text.set_fontfamily([*text.get_fontfamily(), *sorted(filter(None, others))])
+
+
+def name(value: Any) -> str:
+    """A label on one line, with the middle of a long one left out."""
+    words = " ".join((f"{value:.6g}" if isinstance(value, float) else str(value)).split())
+    half = LONGEST_NAME // 2
+    return words if len(words) <= LONGEST_NAME else f"{words[: half - 1]}…{words[-half:]}"
+
+
+def name_ticks(axis: Axis, places: Any, values: Any) -> None:
+    """Put users' names along an axis, slanted where they would collide."""
+    labels = [name(value) for value in values]
+    axis.set_ticks(places, labels)
+    literal(*axis.get_ticklabels())
+    if axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 40:  # type: ignore[attr-defined]
+        for label in axis.get_ticklabels():
+            label.set(rotation=40, horizontalalignment="right", rotation_mode="anchor")
+
+
+def method_name(result: xr.Dataset, attribute: str = "method") -> str:
+    """The title of a result's picture."""
+    return METHODS.get(result.attrs.get(attribute, ""), "")
+
+
+def described(values: xr.DataArray) -> str:
+    """The long name of a result's variable, as the label of an axis."""
+    words = str(values.attrs.get("long_name", values.name))
+    return words[:1].upper() + words[1:]
+
+
+def percent(share: float) -> str:
+    """90% or 99.95%, with no idle zeros."""
+    return f"{100 * share:.6g}%"
+
+
+def alpha_of(result: xr.Dataset) -> float | None:
+    """The error rate of a result that has just one."""
+    alpha = np.ravel(result.coords.get("alpha", result.attrs.get("alpha", [])))
+    return float(alpha[0]) if len(alpha) == 1 else None
+
+
+def interval_name(result: xr.Dataset, noun: str = "interval") -> str:
+    """Such as "90% interval"."""
+    alpha = alpha_of(result)
+    return noun if alpha is None else f"{percent(1 - alpha)} {noun}"
+
+
+def share_shown(shown: int, total: int, things: str) -> str:
+    """The note that a picture leaves some things out; empty if it does not."""
+    return f"{shown:,} of {total:,} {things}" if shown < total else ""
