@@ -7,6 +7,7 @@ from .analyses.cv_plus import cv_plus as cv_plus
 from .analyses.cvc import cvc as cvc
 from .analyses.cvc_from_losses import cvc_from_losses as cvc_from_losses
 from .analyses.evaluate import evaluate as evaluate
+from .analyses.full_conformal import full_conformal as full_conformal
 from .analyses.in_sample_conformal import in_sample_conformal as in_sample_conformal
 from .analyses.local_loco import local_loco as local_loco
 from .analyses.loco import loco as loco
@@ -22,8 +23,13 @@ from .errors import FitError as FitError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
 from .errors import TooLargeError as TooLargeError
+from .estimators.conformal_regressor import ConformalRegressor as ConformalRegressor
+from .estimators.cvc_search import CVCSearch as CVCSearch
 from .graph.plan import Plan as Plan
+from .plots import plot as plot
 from .store.results import open_result as open_result
 from .store.status import Status as Status
 from .store.status import cancel as cancel
 from .store.status import status as status
+
+__version__: str

@@ -19,6 +19,10 @@ class Gaps(NamedTuple):
     start: np.ndarray
     stop: np.ndarray
 
+    def open_at(self, reach: np.ndarray) -> np.ndarray:
+        """The starts of the gaps that have not stopped by each ray's ``reach``; infinity for the others."""
+        return np.where(self.stop > np.minimum(reach, _FARTHEST)[:, None], self.start, np.inf)
+
 
 def find_gaps(
     offset: np.ndarray,
@@ -58,15 +62,13 @@ def last_accepted(
     """
     reach = np.full(len(gaps.start), limit)
     rays = np.arange(len(reach))
-    start, stop = gaps
     # Of the gaps that are still open at `reach`, the first `rank` to start cover all from there to `reach`.
     # Stepping back can bring more gaps into play, so repeat until it does not.
     while len(rays):
-        still_open = stop > np.minimum(reach[rays], _FARTHEST)[:, None]
-        covered_from = ranked(np.where(still_open, start, np.inf), rank, weights)
-        reach[rays] = np.minimum(reach[rays], covered_from)
-        again = (~still_open & (stop > reach[rays, None])).any(axis=1)
-        rays, start, stop = rays[again], start[again], stop[again]
+        before = np.minimum(reach[rays], _FARTHEST)
+        reach[rays] = np.minimum(reach[rays], ranked(gaps.open_at(before), rank, weights))
+        again = ((gaps.stop <= before[:, None]) & (gaps.stop > reach[rays, None])).any(axis=1)
+        rays, gaps = rays[again], Gaps(gaps.start[again], gaps.stop[again])
     return reach
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskconform.stats.compiled import kernel
-from daskconform.stats.lasso import _backward, _dot, _forward, _remove, _subtract
+from daskconform.stats.lasso_kernels import backward, dot, forward, remove, subtract
 from daskconform.stats.rounding import tolerance
 
 _PIECES_PER_CALL = 64
@@ -128,9 +128,7 @@ class Path:
         lost = problem.columns @ (change[moved] @ problem.columns[moved]) + problem.l2 * change
         error = self.start.correlations + self.level * self.x - lost - self.correlations
         lengths = np.sqrt(problem.squares + self.x**2)
-        return bool(
-            (np.abs(error) <= _MOST_DRIFT * problem.l1 + _FLAT * (np.abs(change) @ lengths) * lengths).all()
-        )
+        return bool((np.abs(error) <= _MOST_DRIFT * problem.l1 + _FLAT * (np.abs(change) @ lengths) * lengths).all())
 
 
 def _enlarged(square: np.ndarray, size: int) -> np.ndarray:
@@ -164,15 +162,15 @@ def _advance(
     for piece in range(len(slopes)):
         for a in range(size):
             direction[a] = weight * x[active[a]]
-        _forward(root, size, direction)
-        _backward(root, size, direction)
+        forward(root, size, direction)
+        backward(root, size, direction)
         leverage = energy = 0.0
         for i in range(depth):
             fitted[i] = 0.0
         for a in range(size):
             leverage += x[active[a]] * direction[a]
             energy += l2 * direction[a] ** 2
-            _subtract(columns, active[a], -direction[a], fitted, zero, depth)
+            subtract(columns, active[a], -direction[a], fitted, zero, depth)
         for i in range(depth):
             energy += fitted[i] ** 2
         # Two forms of one number. The second does not cancel where the fit nearly interpolates.
@@ -184,7 +182,7 @@ def _advance(
         for a in range(size):
             j = active[a]
             if rate > 0:
-                _subtract(watched, j, -direction[a], slopes[piece], zero, watched.shape[1])
+                subtract(watched, j, -direction[a], slopes[piece], zero, watched.shape[1])
             turning[j] = direction[a]
         for j in range(len(x)):
             square = squares[j] + weight * x[j] ** 2
@@ -192,7 +190,7 @@ def _advance(
                 room, speed = signs[j] * coef[j], -signs[j] * turning[j]
                 moves = speed**2 * (square + l2) > _RESTING**2
             else:
-                turning[j] = rate * x[j] - _dot(columns, j, fitted, zero, depth) if rate > 0 else 0.0
+                turning[j] = rate * x[j] - dot(columns, j, fitted, zero, depth) if rate > 0 else 0.0
                 room, speed = l1 - np.sign(turning[j]) * correlations[j], abs(turning[j])
                 moves = speed**2 > _STILL**2 * rate * square
             if moves and speed > 0 and max(room, 0.0) / speed < length:
@@ -213,9 +211,9 @@ def _advance(
             return piece + 1, size, max(distance, goal[0]), max(level, goal[1])
         if signs[event] == 0:
             for a in range(size):
-                direction[a] = _dot(columns, active[a], columns[event], zero, depth)
+                direction[a] = dot(columns, active[a], columns[event], zero, depth)
                 direction[a] += weight * x[active[a]] * x[event]
-            _forward(root, size, direction)
+            forward(root, size, direction)
             whole = outside = squares[event] + weight * x[event] ** 2 + l2
             for a in range(size):
                 root[a, size] = direction[a]
@@ -228,7 +226,7 @@ def _advance(
             gone = zero
             while active[gone] != event:
                 gone += 1
-            _remove(root, active, size, gone)
+            remove(root, active, size, gone)
             size -= 1
             coef[event] = signs[event] = 0.0
     return len(slopes), size, distance, level

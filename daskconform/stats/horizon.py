@@ -40,9 +40,7 @@ class Horizon:
         pull = math.sqrt(np.sum((self.gains * (x @ self.basis)) ** 2) + self.problem.intercept_share)
         if pull >= needed:
             return math.inf, math.inf
-        outer = (self.radius + _norm_of_largest(self.free_residuals, number) + needed * slack) / (
-            needed - pull
-        )
+        outer = (self.radius + _norm_of_largest(self.free_residuals, number) + needed * slack) / (needed - pull)
         try:
             far, far_residuals = self._far_point(x, outer)
         except LostPathError:

@@ -128,6 +128,4 @@ class NearRows:
         keys = table.view(np.dtype((np.void, table.strides[0]))).ravel()
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         weights = np.bincount(group, self.counts).astype(np.int64)
-        return type(self)(
-            self.rows[first], self.residuals[first], self.lengths[first], weights, self.trailing
-        )
+        return type(self)(self.rows[first], self.residuals[first], self.lengths[first], weights, self.trailing)

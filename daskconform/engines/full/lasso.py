@@ -15,7 +15,7 @@ from daskconform.stats.rounding import tolerance
 class LassoSets:
     """The sets of any new rows, for a spec without a scaler. Raises `LostPathError` where it is not exact."""
 
-    def __init__(self, X: np.ndarray, y: np.ndarray, spec: LinearSpec, ranks: list[int]) -> None:
+    def __init__(self, X: np.ndarray, y: np.ndarray, spec: LinearSpec, ranks: list[int], size: float) -> None:
         moments, n = Moments.of(X, y), len(y)
         # scikit-learn's penalties are per row, and the path's fits have one row more.
         more = replace(spec, l1=spec.l1 * (n + 1) / n, l2=spec.l2 * (n + 1) / n)
@@ -30,7 +30,7 @@ class LassoSets:
             self._rows(X),
             y - self._centres(X),
             ranks,
-            tolerance() * float(np.sqrt(np.mean(np.square(y)))),
+            tolerance() * size,
         )
 
     def of_row(self, x: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

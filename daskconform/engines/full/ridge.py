@@ -12,16 +12,20 @@ from daskconform.stats.rounding import tolerance
 _TILE_VALUES = 32_768  # (new row, training row) pairs at a time, which fit a core's cache
 
 
+def can_sift(rows: int, columns: int) -> bool:
+    """With fewer rows, leverages are too high to rule any out."""
+    return rows > 2 * (columns + 1)
+
+
 class RidgeBand:
     """The band of any new row, given training rows from `measure`, whole or sifted."""
 
-    def __init__(self, fit: RidgeFit) -> None:
+    def __init__(self, fit: RidgeFit, size: float) -> None:
         moments = fit.moments
         self.fit = fit
-        mean_square = moments.y_mean**2 + moments.factor[:, -1] @ moments.factor[:, -1] / moments.n
-        self.slack = tolerance() * float(np.sqrt(mean_square))
+        self.slack = tolerance() * size
         self.metric = None
-        if moments.n > 2 * len(fit.coef):  # else leverages are too high to rule any row out
+        if can_sift(moments.n, len(moments.x_mean)):
             factor = np.vstack([moments.factor, np.sqrt(moments.n) * moments.mean_error])
             factor[:, -1] = np.append(np.zeros(len(moments.factor)), np.sqrt(moments.n))
             self.metric = Metric.of(factor)
@@ -40,16 +44,21 @@ class RidgeBand:
         """The lower and upper end for each new row."""
         ends = np.tile([-np.inf, np.inf], (len(updates.centre), 1))
         for members, rows in self._tiers(near, updates, rank):
-            for tile, residuals in self._residuals(rows, updates, members):
+            for tile, residuals in self._tiles(rows, updates, members):
                 ends[tile] = residuals.ends([rank - rows.trailing], rows.weights)[:, :, 0]
         return ends
 
     def counts(self, rows: NearRows, updates: Updates, trials: np.ndarray) -> np.ndarray:
         """How many of some unsifted training rows score at least as each new row at each of its trials."""
         counts = np.full(trials.shape, len(rows.residuals))
-        for tile, residuals in self._residuals(rows, updates, np.flatnonzero(updates.stretch < np.inf)):
+        for tile, residuals in self._tiles(rows, updates, np.flatnonzero(updates.stretch < np.inf)):
             counts[tile] = residuals.count_at_least(trials[tile])
         return counts
+
+    def residuals(self, rows: NearRows, updates: Updates) -> AffineResiduals:
+        _, centre, stretch, direction, shift = updates
+        offset = rows.residuals - shift @ rows.rows.T if shift.any() else rows.residuals
+        return AffineResiduals(centre, stretch, offset, -direction @ rows.rows.T, self.slack, tolerance())
 
     def _tiers(self, near: NearRows, updates: Updates, rank: int) -> Iterator[tuple[np.ndarray, NearRows]]:
         """New rows of like pull, from the strongest down, with the training rows that matter to them."""
@@ -65,14 +74,11 @@ class RidgeBand:
             yield left[strong], near
             left = left[~strong]
 
-    def _residuals(
+    def _tiles(
         self, rows: NearRows, updates: Updates, members: np.ndarray
     ) -> Iterator[tuple[np.ndarray, AffineResiduals]]:
         # However many training rows there are, a few new rows share each sweep through them.
         height = max(_TILE_VALUES // max(len(rows.residuals), 1), min(len(self.fit.coef) // 8 + 1, 16))
         for first in range(0, len(members), height):
             tile = members[first : first + height]
-            _, centre, stretch, direction, shift = updates.take(tile)
-            offset = rows.residuals - shift @ rows.rows.T if shift.any() else rows.residuals
-            slope = -direction @ rows.rows.T
-            yield tile, AffineResiduals(centre, stretch, offset, slope, self.slack, tolerance())
+            yield tile, self.residuals(rows, updates.take(tile))

@@ -64,11 +64,7 @@ class _Inverse:
 
     def times(self, rows: np.ndarray) -> np.ndarray:
         product = (rows @ self.root) @ self.root.T
-        return (
-            product + self._outside(rows) / self.penalty
-            if self.penalty and self.span is not None
-            else product
-        )
+        return product + self._outside(rows) / self.penalty if self.penalty and self.span is not None else product
 
     def covers(self, rows: np.ndarray) -> np.ndarray:
         """Whether each row leaves alone the directions that least squares ignores."""
@@ -161,9 +157,7 @@ class RidgeFit:
     def _two_fits(self, x: np.ndarray, row: np.ndarray, trial: float) -> tuple[float, np.ndarray, np.ndarray]:
         """The stretch, direction and shift, from the fits to ``(y, trial)`` and to ``(0, 1)``."""
         moments, without_y = self.moments, np.append(np.ones(len(x)), 0.0)
-        zeroed = Moments(
-            moments.n, *(a * without_y for a in (moments.mean, moments.mean_error, moments.factor))
-        )
+        zeroed = Moments(moments.n, *(a * without_y for a in (moments.mean, moments.mean_error, moments.factor)))
         at_trial, for_each_unit = (
             self._solve(Moments.merge([others, Moments.of(x[None], np.array([value]))]))
             for others, value in ((moments, trial), (zeroed, 1.0))

@@ -1,0 +1,227 @@
+"""The stages of full conformal for estimators that need all the training rows in one place."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Task
+from dask.utils import format_bytes
+
+from daskconform.data.block import Block
+from daskconform.data.table import Table
+from daskconform.engines.fits import Fits
+from daskconform.engines.fitter import Fitter
+from daskconform.engines.full.question import Answers, Kept, Question, own_rows
+from daskconform.engines.full.rows import Probes, Search, answer_rows, shared_path
+from daskconform.engines.full.scale import Scale
+from daskconform.engines.full.shortcuts import Parts
+from daskconform.engines.reader import Reader
+from daskconform.engines.refit.engine import BATCHES_PER_THREAD, LARGEST_BATCH
+from daskconform.graph.context import fitting
+from daskconform.graph.resources import Resources
+from daskconform.graph.run import Run
+from daskconform.graph.stage import Ref, Stage
+from daskconform.graph.steps import Step, require_room
+from daskconform.graph.sweep import whole_table
+from daskconform.stats.band_search import FIRST_STEPS
+from daskconform.store.checkpoints import Checkpoints
+
+_PROBES_AN_END = 3  # what a smooth model needs; a jump in the margin needs up to 13
+_MOST_TASKS = 20_000
+_ROWS_A_THREAD = 4  # with fewer, each row's fits are spread over tasks
+_PATHS_A_TASK = 8  # a path takes about as long as a task's overhead
+_WAYS_OUT = (
+    "Use LinearRegression or Ridge (alone or after StandardScaler), whose full conformal band streams; "
+    "dc.split_conformal, which is about as narrow with so many rows; or larger workers."
+)
+
+
+class GatheredEngine:
+    """Named "homotopy", "smoother" or "refit", after the way that it finds a row's set."""
+
+    def __init__(self, question: Question, table: Table, new: Table) -> None:
+        self.question, self.table, self.new = question, table, new
+        recipe = question.recipe
+        self._fitter = Fitter(Fits(recipe, table, new, held_out=False))
+        self._scale = Scale(recipe, table)
+        self._parts = parts = Parts.of(recipe.variants.templates()[0])
+        dense = parts.first is not None or bool(table.schema.numeric.all())
+        self.name = "refit"
+        if question.allows_shortcuts:
+            if parts.is_smoother(dense):
+                self.name = "smoother"
+            elif parts.has_path and dense:
+                self.name = "homotopy"
+        self._shares_path = self.name == "homotopy" and parts.first is None
+
+    @property
+    def _first_probes(self) -> int:
+        return len(self.question.grid) + (2 * len(FIRST_STEPS) + 1) * bool(self.question.ranks)
+
+    @property
+    def _fits_a_row(self) -> int:
+        probes = self._first_probes + 2 * _PROBES_AN_END * len(self.question.ranks)
+        exact = {"homotopy": 1, "smoother": 2}
+        return exact.get(self.name, max(probes, 1) * (1 if self.question.spread is None else 2))
+
+    def _task_bytes(self) -> int:
+        """The n + 1 rows, the copy that a fit is given, and one that it makes."""
+        return 3 * self.table.nbytes
+
+    def _at_once(self, resources: Resources) -> int | None:
+        """How many tasks there is memory for, if that is fewer than the threads."""
+        count = (resources.memory - self.table.nbytes) // max(self._task_bytes(), 1) * resources.workers
+        return max(count, 1) if resources.known and count < resources.threads else None
+
+    def _rows_a_task(self, rows: int, resources: Resources) -> int:
+        even = math.ceil(rows / (BATCHES_PER_THREAD * max(resources.threads, 2 * resources.cluster)))
+        least = min(_PATHS_A_TASK, math.ceil(rows / (2 * resources.threads))) * self._shares_path
+        return max(min(even, LARGEST_BATCH // self._fits_a_row), least, math.ceil(rows / _MOST_TASKS), 1)
+
+    def _tasks_a_row(self, rows: int, resources: Resources) -> int:
+        """How many tasks share a row's first probes; 0 if a task takes whole rows."""
+        if self.name != "refit" or self._at_once(resources) or not 0 < rows < _ROWS_A_THREAD * resources.threads:
+            return 0
+        return min(self._first_probes, math.ceil(BATCHES_PER_THREAD * resources.threads / rows))
+
+    def steps(self, resources: Resources) -> list[Step]:
+        table, rows = self.table, self.new.rows
+        what = f"Each fit of full conformal trains on all {table.rows:,} rows ({format_bytes(table.nbytes)})"
+        require_room(resources, table.nbytes + self._task_bytes(), what, _WAYS_OUT)
+        shares = self._tasks_a_row(rows, resources)
+        tasks = rows * (shares + 2) if shares else math.ceil(rows / self._rows_a_task(rows, resources))
+        gathering = [Step.reading("gathering rows", table)] if table.lazy else []
+        trials = Step(
+            "trying values",
+            tasks,
+            table.nbytes + self._task_bytes(),
+            rows * self._fits_a_row,
+            estimate=self.name == "refit",
+        )
+        return [*self._fitter.steps(resources), *self._scale.steps(resources), *gathering, trials]
+
+    def prepare(self, run: Run) -> tuple[Question, list[Any]]:
+        """The question with its scale; and a function from new rows to their `Answers`, with arguments."""
+        self.steps(run.resources)  # the cluster may not be the one that the plan saw
+        reader, new = self._fitter.fit(run).new.reader(), self.new
+        scaled = replace(self.question, scale=self._scale.find(run))
+        question, table = run.share(scaled), whole_table(run, self.table)
+        checkpoints = run.next_checkpoints("trials")
+        stage = run.stage("trying values", "rows")
+        graph = _Graph(stage, question, table, checkpoints)
+        path = stage.add(shared_path, question, table, self._parts, weight=0) if self._shares_path else None
+        left = new.rows - sum(stop - start for start, (stop, _) in graph.finished.items())
+        length, shares = self._rows_a_task(left, run.resources), self._tasks_a_row(left, run.resources)
+        at_once, running, joined = self._at_once(run.resources), [], []
+        for index, (first, last) in enumerate(pairwise(new.bounds.tolist())):
+            block = stage.add(_with_predictions, stage.block(new, index), *stage.resolve([reader], index), weight=0)
+            answers = []
+            for start, stop in graph.runs(first, last, 1 if shares else length):
+                if start in graph.finished:
+                    answers.append(stage.add(_load_answers, checkpoints, graph.finished[start][1], weight=stop - start))
+                    continue
+                rows = Task(None, Block.span, block, start - first, stop - first)
+                known = graph.probes(rows, start, shares)
+                # Waiting for an earlier task keeps the number that run at once within the memory.
+                after = running[-at_once] if at_once and len(running) >= at_once else None
+                arguments = question, self.name != "refit", table, path, rows, *known
+                running.append(stage.add(_answer, checkpoints, start, after, *arguments, weight=stop - start))
+                answers.append(running[-1])
+            joined.append(stage.add(_join, first, stage.reduce(Answers.join, answers, 32), weight=0))
+        return scaled, [_pick, Kept([[ref] for ref in stage.keep(joined)])]
+
+
+@dataclass
+class _Graph:
+    """The tasks of rows that are spread out, and what an earlier attempt saved."""
+
+    stage: Stage
+    question: Ref
+    table: Ref
+    checkpoints: Checkpoints | None
+
+    def __post_init__(self) -> None:
+        self.finished: dict[int, tuple[int, str]] = {}
+        self._probed: dict[int, list[str]] = defaultdict(list)
+        records, reached = self.checkpoints.records() if self.checkpoints else [], 0
+        for record in sorted(records, key=lambda record: (record["start"], -record.get("stop", 0))):
+            if "stop" not in record:
+                self._probed[record["start"]].append(record["file"])
+            elif record["start"] >= reached:  # a run that was taken over may have saved a row twice
+                self.finished[record["start"]], reached = (record["stop"], record["file"]), record["stop"]
+
+    def runs(self, first: int, last: int, length: int) -> Iterator[tuple[int, int]]:
+        """A block's rows in runs: those that are finished, those that were begun alone, and the others."""
+        while first < last:
+            stop = first + 1
+            if first in self.finished:
+                stop = self.finished[first][0]
+            elif first not in self._probed:
+                while stop < min(first + length, last) and stop not in self.finished and stop not in self._probed:
+                    stop += 1
+            yield first, stop
+            first = stop
+
+    def probes(self, row: Ref, number: int, shares: int) -> list[Ref]:
+        """Tasks that make every probe that a row needs: its first ones in ``shares`` parts, then each end."""
+        known = [
+            self.stage.add(_load_probes, self.checkpoints, file, weight=0) for file in self._probed.get(number, ())
+        ]
+        if shares:
+            common = self.checkpoints, self.question, self.table, row
+            for parts in ([slice(part, None, shares) for part in range(shares)], [-1, 1]):
+                known += [self.stage.add(_probe, *common, part, *known, weight=0) for part in parts]
+        return known
+
+
+def _with_predictions(block: Block, reader: Reader) -> Block:
+    return Block(block.X, np.concatenate([values[0, 0] for _, values in reader.every(block)]), block.start)
+
+
+def _probe(
+    checkpoints: Checkpoints | None, question: Question, table: Block, row: Block, part: slice | int, *known: Probes
+) -> Probes:
+    """Make a slice of the row's first probes, or those of the end on one side. Give the new ones."""
+    search = Search(question, table, row, known)
+    before = set(search.probes)
+    with fitting():
+        if isinstance(part, slice):
+            for trial in search.first[part]:
+                search.probe(trial)
+        else:
+            search.ends(part)
+    made = {trial: found for trial, found in search.probes.items() if trial not in before}
+    if checkpoints is not None and made:
+        file = checkpoints.save_arrays({"trials": np.array(list(made)), "found": np.array(list(made.values()))})
+        checkpoints.save_record({"start": row.start, "file": file})
+    return made
+
+
+def _load_probes(checkpoints: Checkpoints, file: str) -> Probes:
+    arrays = checkpoints.load_arrays(file)
+    return dict(zip(arrays["trials"].tolist(), arrays["found"], strict=True))
+
+
+def _answer(checkpoints: Checkpoints | None, start: int, _after: Any, *arguments: Any) -> Answers:
+    answers = answer_rows(*arguments)
+    if checkpoints is not None:
+        file = checkpoints.save_arrays(answers._asdict())
+        checkpoints.save_record({"start": start, "stop": start + len(answers.ends), "file": file})
+    return answers
+
+
+def _load_answers(checkpoints: Checkpoints, file: str) -> Answers:
+    return Answers(**checkpoints.load_arrays(file))
+
+
+def _join(start: int, answers: Answers) -> tuple[int, Answers]:
+    return start, answers
+
+
+def _pick(block: Block, kept: list[tuple[int, Answers]]) -> Answers:
+    ((start, answers),) = kept
+    return Answers(*(field[own_rows(block, start)] for field in answers))
