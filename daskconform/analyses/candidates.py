@@ -45,9 +45,7 @@ class Candidates:
         return sum(map(len, self.families))
 
     def __add__(self, other: Any) -> "Candidates":
-        return Candidates(
-            *self.families, *Candidates.of([other] if hasattr(other, "fit") else other).families
-        )
+        return Candidates(*self.families, *Candidates.of([other] if hasattr(other, "fit") else other).families)
 
     def __radd__(self, other: Any) -> "Candidates":
         return Candidates.of([other] if hasattr(other, "fit") else other) + self
@@ -84,9 +82,7 @@ def grid(estimator: Any, /, **values: Iterable[Any]) -> Candidates:
     for name, options in values.items():
         # Where a whole step is swept too, its parameters depend on the step.
         if name not in known and not any(name.startswith(f"{other}__") for other in values):
-            raise InputError(
-                f"{estimator_text(estimator)} has no parameter {name!r}. It has {list_names(known, 30)}."
-            )
+            raise InputError(f"{estimator_text(estimator)} has no parameter {name!r}. It has {list_names(known, 30)}.")
         if isinstance(options, str | Mapping) or hasattr(options, "fit") or not np.iterable(options):
             raise InputError(f"dc.grid needs a list of values for {name}, not {options!r}.")
         _check_count(len(options) if isinstance(options, Sequence | np.ndarray) else 0, name)
@@ -115,9 +111,7 @@ def subsets(estimator: Any, columns: Iterable[Hashable], max_size: int | None = 
     names = [name.item() if isinstance(name, np.generic) else name for name in columns]
     if not names or len(set(names)) < len(names):
         raise InputError("columns must name at least one column, and none twice.")
-    largest = (
-        len(names) if max_size is None else min(checks.whole_number("max_size", max_size, 0), len(names))
-    )
+    largest = len(names) if max_size is None else min(checks.whole_number("max_size", max_size, 0), len(names))
     _check_count(sum(math.comb(len(names), size) for size in range(min(largest, 64) + 1)), "dc.subsets")
     return Candidates(Subsets(estimator, names, largest))
 

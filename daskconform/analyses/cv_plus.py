@@ -97,9 +97,7 @@ def cv_plus(
         arrays = map_rows(run, "banding", new, cv_plus_band, arguments, outputs, width=64 * folds.count)
         return band_dataset(new, arrays, alphas)
 
-    return call.finish(
-        fitter.engine, steps, work, estimator=estimator, score=scoring.name, n_folds=folds.count
-    )
+    return call.finish(fitter.engine, steps, work, estimator=estimator, score=scoring.name, n_folds=folds.count)
 
 
 def sorted_residuals(run: Run, fitted: Fitted, score: Score) -> Ref:

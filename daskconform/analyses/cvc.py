@@ -85,7 +85,7 @@ def cvc(
     call = Call("cvc", locals())
     question, candidates = Question.of(alpha, n_bootstrap, call.seed), Candidates.of(candidates)
     measure = Loss.choose(
-        loss, [checks.estimator("A candidate", own) for own in candidates.estimators()], "squared"
+        loss, [checks.estimator("Each of the candidates", own) for own in candidates.estimators()], "squared"
     )
     exclude = checks.one_of("on_error", on_error, ("raise", "exclude")) == "exclude"
     checks.flag("keep_losses", keep_losses)
@@ -109,18 +109,12 @@ def cvc(
         fitted = fitter.fit(run)
         notes, losses = fitted.notes, Losses(table, fitted.held_out, measure, sizes)
         errors = notes.errors if exclude else None
-        result = question.answer(
-            run, losses, notes.precision, model_coordinates(variants), errors, variants.describe
-        )
-        result = _with_complexity(
-            result, np.where(result.p_value.isnull(), np.nan, notes.complexity / folds.count)
-        )
+        result = question.answer(run, losses, notes.precision, model_coordinates(variants), errors, variants.describe)
+        result = _with_complexity(result, np.where(result.p_value.isnull(), np.nan, notes.complexity / folds.count))
         if not keep_losses:
             return result
         arguments = [fitted.held_out.reader(np.flatnonzero(result.p_value.notnull())), measure]
-        arrays = map_rows(
-            run, "losses", table, _row_losses, arguments, {"loss": ((len(variants),), np.float64)}
-        )
+        arrays = map_rows(run, "losses", table, _row_losses, arguments, {"loss": ((len(variants),), np.float64)})
         rows = along_rows(table, arrays, {"loss": (("model",), "held-out loss")})
         return result.assign_coords(rows.coords).assign(loss=rows["loss"].variable)
 
@@ -145,9 +139,7 @@ def _with_complexity(result: xr.Dataset, complexity: np.ndarray) -> xr.Dataset:
     ]  # NaN sorts last
     result["complexity"] = ("model", complexity, {"long_name": "complexity, averaged over the folds"})
     about = {"long_name": "least complex model in the confidence set"}
-    return result.assign_coords(
-        simplest=((), np.array(result["model"].values[simplest], dtype=object), about)
-    )
+    return result.assign_coords(simplest=((), np.array(result["model"].values[simplest], dtype=object), about))
 
 
 def _row_losses(block: Block, reader: Reader, loss: Loss) -> dict[str, np.ndarray]:

@@ -49,7 +49,7 @@ def cvc_from_losses(
     Returns
     -------
     xarray.Dataset
-        ``mean_loss``, ``standard_error``, ``p_value`` and ``in_set`` along ``model``, and the scalar coordinate ``best``.
+        ``mean_loss``, ``standard_error``, ``p_value`` and ``in_set`` along ``model``, and the coordinate ``best``.
 
     Examples
     --------
@@ -66,17 +66,11 @@ def cvc_from_losses(
     table = call.table(losses, None, name="losses")
     schema, single = table.schema, _is_single(losses)
     if not schema.numeric.all():
-        others = list_names(
-            name for name, numeric in zip(schema.names, schema.numeric, strict=True) if not numeric
-        )
+        others = list_names(name for name, numeric in zip(schema.names, schema.numeric, strict=True) if not numeric)
         raise InputError(f"losses must be dense numbers, which column {others} is not.")
     if schema.width > MAX_CANDIDATES:
         raise InputError(f"losses has {schema.width:,} models, and the limit is {MAX_CANDIDATES:,}.")
-    held = (
-        Unsplit(table.rows, hold_out=True)
-        if folds is None
-        else GivenFolds(fold_labels("folds", folds, table))
-    )
+    held = Unsplit(table.rows, hold_out=True) if folds is None else GivenFolds(fold_labels("folds", folds, table))
     sizes = centring_sizes(held)
 
     def work(run: Run) -> xr.Dataset:
@@ -87,14 +81,10 @@ def cvc_from_losses(
         coordinates = {"model": ("model", as_labels(schema.names), "model")}
         precision = np.float32 if single else np.float64
         given = Losses(table, columns, Loss("given"), sizes)
-        return question.answer(
-            run, given, precision, coordinates, None, lambda model: f"model {schema.names[model]!r}"
-        )
+        return question.answer(run, given, precision, coordinates, None, lambda model: f"model {schema.names[model]!r}")
 
     steps = question.steps(table, table.rows, schema.width, call.resources)
-    return call.finish(
-        "none", steps, work, alpha=question.alpha, n_bootstrap=question.draws, n_folds=held.count
-    )
+    return call.finish("none", steps, work, alpha=question.alpha, n_bootstrap=question.draws, n_folds=held.count)
 
 
 def _is_single(losses: Any) -> bool:
@@ -121,9 +111,7 @@ class _Columns:
         if not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
             name = recipe.schema.names[self.variants[column]]
-            raise InputError(
-                f"losses holds {values[row, column]} for model {name!r} at row {slab.positions[row]:,}."
-            )
+            raise InputError(f"losses holds {values[row, column]} for model {name!r} at row {slab.positions[row]:,}.")
         slab.values[where] = values.T
 
     def fill_every(self, recipe: Recipe, block: Block, rows: slice, where: Any, out: np.ndarray) -> None:

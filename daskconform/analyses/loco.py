@@ -104,9 +104,7 @@ def loco(
     call = Call("loco", locals())
     measure = Loss.choose(loss, [checks.estimator("estimator", estimator)], "absolute")
     test = checks.one_of("test", ("z" if measure.classifying else "sign") if test is None else test, TESTS)
-    question = _Question(
-        checks.error_rate(alpha), str(test), correction, measure, checks.flag("rescale", rescale)
-    )
+    question = _Question(checks.error_rate(alpha), str(test), correction, measure, checks.flag("rescale", rescale))
     repeats = checks.whole_number("repeats", repeats, 1, MAX_REPEATS)
     check_split(split)
     check_variables(variables)
@@ -126,14 +124,10 @@ def loco(
         selection_step("testing", table, splits[0].held_out * len(first.names), call.resources),
     ]
     if not measure.classifying:
-        steps.append(
-            selection_step("finding mad", table, table.rows, call.resources).times(1 if table.lazy else 2)
-        )
+        steps.append(selection_step("spread of y", table, table.rows, call.resources).times(1 if table.lazy else 2))
 
     def work(run: Run) -> xr.Dataset:
-        return _label(
-            [question.answer(run, left_out) for left_out in rounds], as_labels(first.names), question
-        )
+        return _label([question.answer(run, left_out) for left_out in rounds], as_labels(first.names), question)
 
     return call.finish(
         first.fitter.engine,
@@ -175,9 +169,7 @@ class _Question:
                 "test='sign' cannot be used with zero-one loss, whose median change is nearly always 0. Use 'z'."
             )
         if self.rescale and (self.loss.classifying or not self.loss.is_("absolute", "squared")):
-            raise InputError(
-                f"rescale needs a regressor with absolute or squared loss, not {self.loss.name!r} loss."
-            )
+            raise InputError(f"rescale needs a regressor with absolute or squared loss, not {self.loss.name!r} loss.")
 
     def answer(self, run: Run, left_out: LeftOut) -> _Answer:
         fitted, comparison = left_out.fit(run)
@@ -199,9 +191,7 @@ class _Question:
             columns[:3] /= divisor
         return _Answer(comparison.reported, columns, [mad, *((errors - mad) / mad if mad else [np.nan] * 3)])
 
-    def _infer(
-        self, run: Run, fitted: Fitted, comparison: Comparison, alpha: float
-    ) -> tuple[np.ndarray, Any]:
+    def _infer(self, run: Run, fitted: Fitted, comparison: Comparison, alpha: float) -> tuple[np.ndarray, Any]:
         """The inference for each live variable and, for a regressor, the median absolute error with its interval."""
         table, rows = fitted.fits.table, fitted.fits.recipe.training.folds.held_out
         excess = _Excess(self.loss, table.target.size, fitted.notes.precision)
@@ -224,9 +214,7 @@ class _Question:
             if live
             else Inference(*np.empty((4, 0)))
         )
-        errors = (
-            np.array(sign_test(run, series(np.arange(0), True), [self.alpha]))[:3, 0] if regressing else None
-        )
+        errors = np.array(sign_test(run, series(np.arange(0), True), [self.alpha]))[:3, 0] if regressing else None
         return np.array(found), errors
 
 
@@ -257,9 +245,7 @@ def _excess_losses(
         if not np.isfinite(differences).all():
             variant = reader.variants[np.argwhere(~np.isfinite(losses))[0, 0]]
             raise reader.recipe.failure("The loss", int(variant), 0, "it overflows")
-        differences *= np.abs(differences, out=losses[1:]) > loss.noise(
-            np.abs(losses[0]), size, excess.precision
-        )
+        differences *= np.abs(differences, out=losses[1:]) > loss.noise(np.abs(losses[0]), size, excess.precision)
         differences += 0.0  # no negative zeros
         yield found, None
 
@@ -270,17 +256,14 @@ def _label(answers: list[_Answer], names: np.ndarray, question: _Question) -> xr
     for repeat, answer in enumerate(answers):
         columns[:, repeat, np.searchsorted(reported, answer.reported)] = answer.columns
     scale = ", rescaled" * question.rescale
-    described = {
-        "estimate": f"{_TARGETS[question.test]} rise in {question.loss.name} loss without the variable{scale}"
-    }
-    variables = {
+    described = {"estimate": f"{_TARGETS[question.test]} rise in {question.loss.name} loss without the variable{scale}"}
+    variables: dict[str, tuple[Any, Any, str]] = {
         name: (("repeat", "variable"), values, text)
         for (name, text), values in zip((described | INFERENCE_NAMES).items(), columns, strict=True)
     }
     scalars = np.array([answer.scalars for answer in answers]).T
     variables |= {
-        name: (("repeat",), values, text)
-        for (name, text), values in zip(_SCALAR_NAMES.items(), scalars, strict=True)
+        name: (("repeat",), values, text) for (name, text), values in zip(_SCALAR_NAMES.items(), scalars, strict=True)
     }
     coordinates = {"variable": ("variable", names[reported], "variable left out")}
     if len(answers) == 1:

@@ -99,12 +99,8 @@ def split_conformal(
     check_split(split)
     checks.function_or_none("shift", shift)
     several = isinstance(estimator, Candidates | Mapping | list | tuple)
-    candidates = (
-        Candidates.of(estimator) if several else Candidates(Listed([estimator], role="the estimator"))
-    )
-    estimators = [
-        checks.regressor("estimator", own, frozen=True) for own in candidates.estimators()
-    ] + score.helpers
+    candidates = Candidates.of(estimator) if several else Candidates(Listed([estimator], role="the estimator"))
+    estimators = [checks.regressor("estimator", own, frozen=True) for own in candidates.estimators()] + score.helpers
     table = call.table(X, y, by=by)
     groups = None if table.levels is None else Groups(table.schema.position(by, "by"), table.levels)
     new = call.new_rows(X_new, by=by)
@@ -126,9 +122,7 @@ def split_conformal(
         fitted = fitter.fit(run)
         rule = calibrate(run, fitted, score, alphas, groups, shift)
         outputs = band_outputs(alphas, (len(candidates),) if several else ())
-        arrays = map_rows(
-            run, "banding", new, split_band, [fitted.new.reader(), score, rule, outputs], outputs
-        )
+        arrays = map_rows(run, "banding", new, split_band, [fitted.new.reader(), score, rule, outputs], outputs)
         if (
             shift is not None
             and not new.lazy
@@ -195,9 +189,7 @@ def calibrate(
         finish = [_sort_weighted, arguments[2], shift, levels]
         return collect(run, "calibrating", table, _weighted_scores, [*arguments, shift], finish)
     columns = (len(recipe.variants) - len(score.helpers)) * score.sides
-    series = Series(
-        table, held_out_scores, arguments, held_out, columns, 1 if groups is None else len(groups.levels)
-    )
+    series = Series(table, held_out_scores, arguments, held_out, columns, 1 if groups is None else len(groups.levels))
     found = select(run, "calibrating", series, partial(conformal_ranks, levels))
     if groups is None:
         warn_if_infinite(held_out, alphas, sides=score.sides)
@@ -207,14 +199,10 @@ def calibrate(
     if (short := counts < rows_needed(float(levels.min()))).any():
         names = list_names((new.levels if new else groups.levels)[short])  # type: ignore[index]
         warn_if_infinite(int(counts.min()), alphas, f"The band is infinite where by is {names}", score.sides)
-    return run.share(
-        Thresholds(np.pad(found.values, ((0, 0), (0, 1), (0, 0)), constant_values=np.inf), groups)
-    )
+    return run.share(Thresholds(np.pad(found.values, ((0, 0), (0, 1), (0, 0)), constant_values=np.inf), groups))
 
 
-def split_band(
-    block: Block, reader: Reader, score: Score, rule: Thresholds, outputs: Any
-) -> dict[str, np.ndarray]:
+def split_band(block: Block, reader: Reader, score: Score, rule: Thresholds, outputs: Any) -> dict[str, np.ndarray]:
     return join_rows(
         [score.band(values[0], rule.for_rows(block, rows)) for rows, values in reader.every(block)], outputs
     )
@@ -226,9 +214,7 @@ def _weights(shift: Callable[[Any], Any], block: Block, rows: np.ndarray, source
     except Exception as error:
         raise FitError(f"shift failed on rows of {source}: {cause_of(error)}") from error
     if weights.shape not in ((len(rows),), (len(rows), 1)):
-        raise InputError(
-            f"shift must give one weight a row, not shape {weights.shape} for {len(rows):,} rows."
-        )
+        raise InputError(f"shift must give one weight a row, not shape {weights.shape} for {len(rows):,} rows.")
     if not (usable := np.isfinite(weights := weights.ravel()) & (weights >= 0)).all():
         at = usable.argmin()
         raise InputError(
@@ -237,9 +223,7 @@ def _weights(shift: Callable[[Any], Any], block: Block, rows: np.ndarray, source
     return weights
 
 
-def _weighted_scores(
-    block: Block, reader: Reader, score: Score, groups: Groups | None, shift: Any
-) -> Iterator[Any]:
+def _weighted_scores(block: Block, reader: Reader, score: Score, groups: Groups | None, shift: Any) -> Iterator[Any]:
     for slab in reader.held_out(block):
         codes = np.zeros(len(slab.rows), dtype=np.int32) if groups is None else groups.codes(block, slab.rows)
         yield score.scores(slab.values, slab.y), _weights(shift, block, slab.rows, "X"), codes
@@ -255,8 +239,5 @@ def _sort_weighted(
 ) -> _WeightedThresholds:
     order = np.argsort(codes, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
-    found = {
-        int(codes[own[0]]): [WeightedScores.of(column[own], weights[own]) for column in scores]
-        for own in members
-    }
+    found = {int(codes[own[0]]): [WeightedScores.of(column[own], weights[own]) for column in scores] for own in members}
     return _WeightedThresholds(found, groups, shift, alphas)

@@ -31,9 +31,7 @@ class Digest:
 
     def __add__(self, later: "Digest") -> "Digest":
         ordered = self.ordered + later.ordered * pow(_STEP, self.rows, _MODULUS)
-        return Digest(
-            self.rows + later.rows, ordered % _MODULUS, (self.unordered + later.unordered) % _MODULUS
-        )
+        return Digest(self.rows + later.rows, ordered % _MODULUS, (self.unordered + later.unordered) % _MODULUS)
 
     def is_reordering_of(self, other: "Digest") -> bool:
         return self.unordered == other.unordered and self.ordered != other.ordered

@@ -70,9 +70,7 @@ def _unwrap(X: Any, argument: str) -> tuple[Any, Form, pd.Index | None]:
     return X, Form(labels=labels, from_dask=dask.is_dask_collection(X)), index
 
 
-def _read(
-    X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, compute: Compute, argument: str
-) -> Table:
+def _read(X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, compute: Compute, argument: str) -> Table:
     sample = _no_rows(X, argument) if form.from_dask else X
     if isinstance(sample, pd.DataFrame):
         Schema.of(sample, argument)  # refuses repeated names before any are looked up

@@ -191,12 +191,8 @@ def _align(bounds: np.ndarray, nodes: list[Any], surveys: list[_Survey], classes
     aligned = []
     for start, stop in pairwise(bounds):
         overlapping = range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop, "left"))
-        spans = [
-            (j, int(max(start - edges[j], 0)), int(stop - edges[j])) for j in overlapping if surveys[j].rows
-        ]
-        aligned.append(
-            [Task(None, _load_stretch, nodes[j], classes, surveys[j].check, a, b) for j, a, b in spans]
-        )
+        spans = [(j, int(max(start - edges[j], 0)), int(stop - edges[j])) for j in overlapping if surveys[j].rows]
+        aligned.append([Task(None, _load_stretch, nodes[j], classes, surveys[j].check, a, b) for j, a, b in spans])
     return aligned
 
 

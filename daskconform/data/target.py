@@ -31,9 +31,7 @@ def as_vector(y: Any, classes: bool) -> np.ndarray:
     try:
         return pd.Series(y).to_numpy(dtype=np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"y must hold numbers for a regressor ({error}). Labels need a classifier."
-        ) from None
+        raise InputError(f"y must hold numbers for a regressor ({error}). Labels need a classifier.") from None
 
 
 @dataclass(frozen=True)

@@ -40,13 +40,7 @@ class Recipe:
 
     def where(self, variant: int, fold: int) -> str:
         folds = self.training.folds.count
-        place = (
-            "all rows"
-            if fold == folds
-            else "the training rows"
-            if folds == 1
-            else f"fold {fold + 1} of {folds}"
-        )
+        place = "all rows" if fold == folds else "the training rows" if folds == 1 else f"fold {fold + 1} of {folds}"
         return f"{self.variants.describe(variant)}, on {place}"
 
     def failure(self, what: str, variant: int, fold: int, cause: str, X: Any = None) -> DaskconformError:
@@ -90,9 +84,7 @@ class Note(NamedTuple):
     single: bool = False  # it predicts in single precision
     complexity: float | None = None
     used: list[int] | None = None  # the columns that it uses, if that can be told
-    exact_zeros: bool = (
-        False  # leaving out a column that it does not use cannot change it, at the same penalty
-    )
+    exact_zeros: bool = False  # leaving out a column that it does not use cannot change it, at the same penalty
     penalty: tuple[float, ...] = ()  # what it tuned
 
 

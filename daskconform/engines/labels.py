@@ -15,7 +15,7 @@ _LONGEST_VALUE = 60
 
 
 @functools.cache
-def _defaults(kind: type) -> dict[str, Any]:
+def _defaults(kind: Any) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
 
 
@@ -23,11 +23,9 @@ def _changed(estimator: Any) -> dict[str, Any]:
     if not hasattr(estimator, "get_params"):
         return {}
     changed = {}
-    for name, default in _defaults(type(estimator)).items():
+    for name, default in _defaults(estimator.__class__).items():
         value = getattr(estimator, name, default)
-        if value is not default and not (
-            isinstance(value, str | int | float | tuple) and repr(value) == repr(default)
-        ):
+        if value is not default and not (isinstance(value, str | int | float | tuple) and repr(value) == repr(default)):
             changed[name] = value
     return changed
 
@@ -51,11 +49,7 @@ def estimator_text(estimator: Any, params: Mapping[str, Any] | None = None, digi
     if type(estimator) is Pipeline and "steps" not in params:
         texts = []
         for name, step in estimator.steps:
-            own = {
-                key.removeprefix(f"{name}__"): value
-                for key, value in params.items()
-                if key.startswith(f"{name}__")
-            }
+            own = {key.removeprefix(f"{name}__"): value for key, value in params.items() if key.startswith(f"{name}__")}
             step = params.get(name, step)
             if step is not None and not isinstance(step, str):
                 texts.append(estimator_text(step, own, digits))

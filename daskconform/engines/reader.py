@@ -65,16 +65,11 @@ class Outcome:
     notes: Sequence[Note] = field(default_factory=list)
 
     def __sizeof__(self) -> int:
-        return 100 * len(self.notes) + sum(
-            part.__sizeof__() for parts in self.parts.values() for part in parts
-        )
+        return 100 * len(self.notes) + sum(part.__sizeof__() for parts in self.parts.values() for part in parts)
 
     def for_target(self, target: str, variants: np.ndarray) -> Iterator[Part]:
         for part in self.parts.get(target, self.parts.get(MODELS, ())):
-            wanted = (
-                variants[np.searchsorted(variants, part.variants).clip(max=len(variants) - 1)]
-                == part.variants
-            )
+            wanted = variants[np.searchsorted(variants, part.variants).clip(max=len(variants) - 1)] == part.variants
             if wanted.any():
                 yield part if wanted.all() else part.only(wanted)
 
@@ -88,9 +83,7 @@ class Reader:
 
     def __init__(self, recipe: Recipe, target: str, variants: np.ndarray, *outcomes: Outcome) -> None:
         self.recipe, self.variants = recipe, variants
-        self._parts = [
-            (part, self._where(part)) for part in narrowed(target, variants, *outcomes).parts[target]
-        ]
+        self._parts = [(part, self._where(part)) for part in narrowed(target, variants, *outcomes).parts[target]]
         self._checked = all(part.checked for part, _ in self._parts)
 
     def _where(self, part: Part) -> Any:
@@ -107,16 +100,12 @@ class Reader:
         """Each held-out row's prediction by the fits that did not train on it."""
         labels = self.recipe.training.folds.labels(block.start, block.stop)
         held = np.flatnonzero(labels != TRAINING)
-        step = self._rows_at_once(
-            len(self.variants), min(least_rows, max(1, _COSTLY_VALUES // len(self.variants)))
-        )
+        step = self._rows_at_once(len(self.variants), min(least_rows, max(1, _COSTLY_VALUES // len(self.variants))))
         for first in range(0, len(held), step):
             rows = held[first : first + step]
             if self.recipe.training.folds.count > 1:
                 rows = rows[np.argsort(labels[rows], kind="stable")]
-            slab = Slab(
-                block, rows, labels[rows], np.empty((len(self.variants), len(rows), *self.recipe.channels))
-            )
+            slab = Slab(block, rows, labels[rows], np.empty((len(self.variants), len(rows), *self.recipe.channels)))
             for part, where in self._parts:
                 part.fill_held_out(self.recipe, slab, where)
             if (found := self._non_finite(slab.values)) is not None:

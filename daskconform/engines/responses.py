@@ -42,9 +42,7 @@ class Labels(Response):
     def probabilities(self, model: Any, X: Any) -> np.ndarray:
         """Rows x classes. A class that the fit never saw has probability 0."""
         seen = np.asarray(model.predict_proba(X))
-        probabilities = np.zeros(
-            (X.shape[0], len(self.classes)), dtype=seen.dtype if seen.dtype.kind == "f" else float
-        )
+        probabilities = np.zeros((X.shape[0], len(self.classes)), dtype=seen.dtype if seen.dtype.kind == "f" else float)
         probabilities[:, self.codes(model.classes_)] = seen[:, : len(model.classes_)]
         return probabilities
 

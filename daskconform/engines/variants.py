@@ -105,13 +105,9 @@ class Grid(_OfOne):
     @cached_property
     def _digits(self) -> int:
         """Enough to tell the swept numbers apart."""
-        numbers = [
-            {value for value in options if isinstance(value, float)} for options in self.values.values()
-        ]
+        numbers = [{value for value in options if isinstance(value, int | float)} for options in self.values.values()]
         return next(
-            d
-            for d in range(4, 18)
-            if all(len({f"{x:.{d}g}" for x in xs}) == len(xs) for xs in numbers) or d == 17
+            d for d in range(4, 18) if all(len({f"{x:.{d}g}" for x in xs}) == len(xs) for xs in numbers) or d == 17
         )
 
     def label(self, index: int) -> str:
@@ -119,15 +115,11 @@ class Grid(_OfOne):
 
     def specs(self) -> list[LinearSpec | None]:
         combinations = itertools.product(*self.values.values())
-        return linear_specs(
-            self.estimator, (dict(zip(self.values, chosen, strict=True)) for chosen in combinations)
-        )
+        return linear_specs(self.estimator, (dict(zip(self.values, chosen, strict=True)) for chosen in combinations))
 
     def swept(self) -> Mapping[str, tuple[Sequence[Any], np.ndarray]]:
         positions = np.indices([len(options) for options in self.values.values()])
-        return {
-            name: (self.values[name], at.ravel()) for name, at in zip(self.values, positions, strict=True)
-        }
+        return {name: (self.values[name], at.ravel()) for name, at in zip(self.values, positions, strict=True)}
 
 
 @dataclass

@@ -59,11 +59,7 @@ def limit_threads(kind: str, cores: int | None) -> AbstractContextManager[Any]:
     if cores is None:
         return nullcontext()
     pools = _thread_pools(len(sys.modules)).select(user_api=kind)
-    return (
-        pools.limit(limits=cores)
-        if any(p.num_threads > cores for p in pools.lib_controllers)
-        else nullcontext()
-    )
+    return pools.limit(limits=cores) if any(p.num_threads > cores for p in pools.lib_controllers) else nullcontext()
 
 
 @contextmanager

@@ -41,9 +41,7 @@ def map_rows(
     if index is not None:
         outputs = {**outputs, ROW_INDEX: ((), plain_labels(index).dtype)}
         function, arguments = _with_index, [function, outputs[ROW_INDEX][1], *arguments]
-    parts = [
-        part for i in range(table.blocks) for part in add_block(stage, table, i, function, arguments, width)
-    ]
+    parts = [part for i in range(table.blocks) for part in add_block(stage, table, i, function, arguments, width)]
     if not table.lazy:
         values = stage.gather(parts)
         return {name: np.concatenate([part[name] for part in values]) for name in outputs}
@@ -68,7 +66,5 @@ def plain_labels(index: pd.Index) -> np.ndarray:
     return np.array([str(label) for label in index], dtype=np.dtypes.StringDType())
 
 
-def _with_index(
-    block: Block, function: Callable[..., dict[str, Any]], dtype: Any, *arguments: Any
-) -> dict[str, Any]:
+def _with_index(block: Block, function: Callable[..., dict[str, Any]], dtype: Any, *arguments: Any) -> dict[str, Any]:
     return function(block, *arguments) | {ROW_INDEX: plain_labels(block.X.index).astype(dtype)}

@@ -81,9 +81,7 @@ class Run:
         self._raise_if_aborted()
         self.progress.begin(stage.label, sum(stage.weights.values()), stage.unit)
         return (
-            self._execute_locally(stage, keys)
-            if self.client is None
-            else self._on_cluster(stage, keys, survive_kills)
+            self._execute_locally(stage, keys) if self.client is None else self._on_cluster(stage, keys, survive_kills)
         )
 
     def _execute_locally(self, stage: Stage, keys: list[Any]) -> list[Any]:
@@ -116,9 +114,7 @@ class Run:
                 self._raise_if_aborted()
                 if future.status in ("error", "cancelled"):
                     if not (
-                        survive_kills
-                        and future.status == "error"
-                        and isinstance(future.exception(), KilledWorker)
+                        survive_kills and future.status == "error" and isinstance(future.exception(), KilledWorker)
                     ):
                         future.result()
                 elif future.key in wanted:

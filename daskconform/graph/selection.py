@@ -56,9 +56,7 @@ def select(run: Run, label: str, series: Series, ranks: Callable[[int], Sequence
     """``ranks(n)`` lists the ranks wanted of a series of n values, counted from 1 and as many for any n."""
     count, room = series.columns * series.groups, capacity(run.resources)
     rate = min(1.0, max(room // series.columns, _LEAST_SAMPLE) / max(series.rows, 1))
-    brackets = Brackets(
-        np.arange(count), np.full(count, -np.inf), np.full(count, np.inf), np.full(count, rate)
-    )
+    brackets = Brackets(np.arange(count), np.full(count, -np.inf), np.full(count, np.inf), np.full(count, rate))
     slots: list[list[int]] | None = None
     wanted: Any = ranks
     for attempt in range(_MOST_PASSES):
@@ -84,12 +82,8 @@ def select(run: Run, label: str, series: Series, ranks: Callable[[int], Sequence
     raise InputError("The scores change from one pass over the data to the next: predict must be repeatable.")
 
 
-def _tally(
-    block: Block, brackets: Brackets, attempt: int, groups: int, function: Any, *arguments: Any
-) -> Tally:
-    parts = [
-        Tally.of(np.empty((brackets.series.max() // groups + 1, 0)), np.zeros(groups + 1, int), brackets, 0)
-    ]
+def _tally(block: Block, brackets: Brackets, attempt: int, groups: int, function: Any, *arguments: Any) -> Tally:
+    parts = [Tally.of(np.empty((brackets.series.max() // groups + 1, 0)), np.zeros(groups + 1, int), brackets, 0)]
     for values, group in function(block, *arguments):
         bounds = np.array([0, values.shape[1]])
         if group is not None:

@@ -46,7 +46,7 @@ class Stage:
         self.weights: dict[Any, int] = {}
         self.memo: dict[Any, Ref] = {}  # for builders that would otherwise add one task twice
         self._token = uuid.uuid4().hex  # a key reused while an old future lives would return the old result
-        self._sources: dict[int, Mapping[Any, Any]] = {}
+        self._sources: dict[int, Any] = {}
 
     def add(self, function: Callable[..., Any], *arguments: Any, weight: int = 1) -> Ref:
         """Arguments may be refs. A ref inside a list or another object is not resolved: see ``listed``."""
@@ -77,7 +77,7 @@ class Stage:
     def graph(self) -> dict[Any, Any]:
         """The stage's tasks, and those of the inputs that they need."""
         graph: dict[Any, Any] = dict(self.tasks)
-        sources = ChainMap(*(source for source in self._sources.values() if source))  # type: ignore[misc]
+        sources = ChainMap[Any, Any](*self._sources.values())
         pending = list(graph.values())
         while pending:
             for key in pending.pop().dependencies:

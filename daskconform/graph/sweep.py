@@ -65,11 +65,7 @@ def sweep_all(run: Run, label: str, table: Table, jobs: Sequence[Sweep]) -> list
 
 def _add_sweep(stage: Stage, table: Table, job: Sweep, jobs: int) -> Ref:
     fan_in, checkpoints = min(16, max(2, _COMBINE_BYTES // max(job.result_bytes, 1))), job.saving.checkpoints
-    saved = (
-        {(found["start"], found["stop"]): found["file"] for found in checkpoints.records()}
-        if checkpoints
-        else {}
-    )
+    saved = {(found["start"], found["stop"]): found["file"] for found in checkpoints.records()} if checkpoints else {}
     totals, length = [], math.ceil(table.blocks / _SAVES) if checkpoints else table.blocks
     for first, last in pairwise([*range(0, table.blocks, length), table.blocks]):
         rows = int(table.bounds[first]), int(table.bounds[last])
@@ -157,9 +153,7 @@ def targets_only(run: Run, table: Table) -> Table:
         return table
     stage = run.stage("reading y")
     held = stage.keep([stage.add(_without_features, stage.block(table, i)) for i in range(table.blocks)])
-    return HeldTable(
-        schema=table.schema, bounds=table.bounds, nbytes=8 * table.rows, target=table.target, held=held
-    )
+    return HeldTable(schema=table.schema, bounds=table.bounds, nbytes=8 * table.rows, target=table.target, held=held)
 
 
 def _without_features(block: Block) -> Block:

@@ -59,18 +59,14 @@ class Maxima:
 
     @staticmethod
     def merge(*parts: "Maxima") -> "Maxima":
-        statistic, draws = (
-            np.maximum.reduce([getattr(p, name) for p in parts]) for name in ("statistic", "draws")
-        )
+        statistic, draws = (np.maximum.reduce([getattr(p, name) for p in parts]) for name in ("statistic", "draws"))
         return Maxima(statistic, draws, np.concatenate([part.near for part in parts], axis=1))
 
     def p_values(self) -> np.ndarray:
         return np.where(self.statistic == -np.inf, 1.0, (self.draws > self.statistic[:, None]).mean(axis=1))
 
 
-def _compare(
-    own: Contrasts, rivals: Contrasts, cross: np.ndarray, rows: int, freedom: int
-) -> tuple[np.ndarray, ...]:
+def _compare(own: Contrasts, rivals: Contrasts, cross: np.ndarray, rows: int, freedom: int) -> tuple[np.ndarray, ...]:
     """Each model's largest statistic; for each pair 1/sqrt(sum of squares), or 0 if it is no rival; the near pairs."""
     both = own.squares[:, None] + rivals.squares
     squares = np.maximum(both - 2 * cross, 0)
@@ -105,16 +101,14 @@ def scan(
     rows: int,
     freedom: int,
 ) -> Maxima:
-    """Compare models with rivals, given their cross-products and (unless only near pairs are wanted) both sets of draws."""
+    """Compare models with rivals, given their cross-products. Without both sets of draws, only find near pairs."""
     sizes = np.sqrt(np.concatenate([own.squares, rivals.squares]))
     least, most = sizes[sizes > 0].min(initial=np.inf), sizes.max()
     unit = math.sqrt(least) * math.sqrt(most) if most > 0 else 1.0
     # Single precision is twice as fast, and ample for draws, unless the models' scales are too far apart for it.
     kind = np.float32 if most < 1e40 * least else np.float64
     own_draws, rival_draws = ((side / unit).astype(kind) for side in draws or (np.empty((0, 0)),) * 2)
-    found = Maxima(
-        np.empty(len(own)), np.full((len(own), own_draws.shape[1]), -np.inf, kind), np.empty((2, 0), int)
-    )
+    found = Maxima(np.empty(len(own)), np.full((len(own), own_draws.shape[1]), -np.inf, kind), np.empty((2, 0), int))
     for first in range(0, len(own), _ROWS_AT_ONCE):
         some = slice(first, first + _ROWS_AT_ONCE)
         found.statistic[some], inverse, near = _compare(own[some], rivals, cross[some], rows, freedom)

@@ -147,9 +147,7 @@ def narrow(
     return found, remaining
 
 
-def _around(
-    sample: np.ndarray, rank: int, inside: int, low: float, high: float
-) -> tuple[float, float, float]:
+def _around(sample: np.ndarray, rank: int, inside: int, low: float, high: float) -> tuple[float, float, float]:
     size, share = len(sample), (rank - 0.5) / inside
     margin = _DEVIATIONS * math.sqrt(size * share * (1 - share)) + 3
     first, last = math.floor(share * size - margin), math.ceil(share * size + margin)

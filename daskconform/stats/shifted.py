@@ -19,13 +19,9 @@ def shifted_order_statistics(
     if len(values) >= _FEW_IN_A_GROUP * len(shifts):
         stretch = np.ones(shifts.T.shape) if scales is None else np.ascontiguousarray(scales.T)
         for slot in within:
-            result[:, slot] = _select(
-                values, bounds, np.ascontiguousarray(shifts.T), stretch, int(ranks[slot])
-            )
+            result[:, slot] = _select(values, bounds, np.ascontiguousarray(shifts.T), stretch, int(ranks[slot]))
     elif len(within):
-        group = (
-            slice(None) if len(values) == len(shifts) else np.repeat(np.arange(len(shifts)), np.diff(bounds))
-        )
+        group = slice(None) if len(values) == len(shifts) else np.repeat(np.arange(len(shifts)), np.diff(bounds))
         moved = np.add(shifts[group].T, values if scales is None else scales[group].T * values, order="C")
         moved.partition(ranks[within] - 1, axis=1)
         result[:, within] = moved[:, ranks[within] - 1]
@@ -33,9 +29,7 @@ def shifted_order_statistics(
 
 
 @kernel()
-def _select(
-    values: np.ndarray, bounds: np.ndarray, shifts: np.ndarray, scales: np.ndarray, rank: int
-) -> np.ndarray:
+def _select(values: np.ndarray, bounds: np.ndarray, shifts: np.ndarray, scales: np.ndarray, rank: int) -> np.ndarray:
     rows, groups = shifts.shape
     found = np.empty(rows)
     low, high, cut = np.empty(groups, np.int64), np.empty(groups, np.int64), np.empty(groups, np.int64)
@@ -52,15 +46,10 @@ def _select(
                     widest = g
             # The groups are usually alike, so the rank's share of one is a good pivot. Halving bounds the worst case.
             share = (wanted - 0.5) / total if step < 6 or step % 2 else 0.5
-            pivot = (
-                shift[widest]
-                + scale[widest] * values[low[widest] + int(share * (high[widest] - low[widest]))]
-            )
+            pivot = shift[widest] + scale[widest] * values[low[widest] + int(share * (high[widest] - low[widest]))]
             under = 0
             for g in range(groups):
-                cut[g] = _first_beyond(
-                    values, low[g], high[g], shift[g], scale[g], np.nextafter(pivot, -np.inf)
-                )
+                cut[g] = _first_beyond(values, low[g], high[g], shift[g], scale[g], np.nextafter(pivot, -np.inf))
                 under += cut[g] - low[g]
             if wanted <= under:
                 high, cut = cut, high

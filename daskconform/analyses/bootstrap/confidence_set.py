@@ -40,9 +40,7 @@ class Question:
 
     @classmethod
     def of(cls, alpha: Any, n_bootstrap: Any, seed: int) -> "Question":
-        return cls(
-            checks.error_rate(alpha), checks.whole_number("n_bootstrap", n_bootstrap, 1, MAX_DRAWS), seed
-        )
+        return cls(checks.error_rate(alpha), checks.whole_number("n_bootstrap", n_bootstrap, 1, MAX_DRAWS), seed)
 
     def steps(self, table: Table, rows: int, models: int, resources: Resources) -> list[Step]:
         width, panels = min(models, PANEL), math.ceil(models / PANEL)
@@ -54,9 +52,7 @@ class Question:
         tasks, task_bytes = panels * table.blocks, 3 * table.block_bytes + needed
         return [
             Step("mean losses", tasks, 3 * table.block_bytes, passes=passes),
-            Step(
-                "loss covariances" if by_covariance else "bootstrap draws", tasks, task_bytes, passes=passes
-            ),
+            Step("loss covariances" if by_covariance else "bootstrap draws", tasks, task_bytes, passes=passes),
             Step(
                 "bootstrap",
                 2 if by_covariance else tasks,
@@ -122,9 +118,7 @@ def _usable_totals(
         found = totals(run, losses, models, errors is not None)
         failed |= found.errors
         for model in models[~(found.summary.squares < 1e300)].tolist():
-            failed[model] = (
-                f"The losses of {describe(model)} are too large to compare: their squares overflow."
-            )
+            failed[model] = f"The losses of {describe(model)} are too large to compare: their squares overflow."
     if failed and errors is None:
         raise FitError(next(iter(failed.values())))
     good = ~np.isin(models, list(failed))

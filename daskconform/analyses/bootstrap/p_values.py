@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from daskconform.analyses.bootstrap.passes import Losses, Totals, Wanted, products
+from daskconform.analyses.bootstrap.passes import Losses, Totals, Wanted, cross_products, own_products
 from daskconform.data.seeds import generator
 from daskconform.engines.fits import PANEL
 from daskconform.graph.run import Run
@@ -33,9 +33,7 @@ class Verdict:
     p_values: np.ndarray
     best: int
     tied_with_best: np.ndarray
-    carrying_rows: (
-        np.ndarray
-    )  # in effect, how many rows carry the variance of each model's contrast with the best
+    carrying_rows: np.ndarray  # in effect, how many rows carry the variance of each model's contrast with the best
 
 
 class Bootstrap:
@@ -73,9 +71,7 @@ class Bootstrap:
         (self._finish_by_covariance if by_covariance else self._finish_by_tiles)(first, survivors, held)
         real = self._is_real(first) & np.isin(models, survivors)
         with np.errstate(all="ignore"):
-            carrying = np.where(
-                real, (first.squares / self._units(models, first.anchors) ** 2) ** 2 / fourth, np.inf
-            )
+            carrying = np.where(real, (first.squares / self._units(models, first.anchors) ** 2) ** 2 / fourth, np.inf)
         return Verdict(self._p_values, best, (statistic <= 0) & ~self._is_real(first), carrying)
 
     def _best_of(self, models: np.ndarray) -> int:
@@ -99,16 +95,11 @@ class Bootstrap:
     ) -> tuple[Contrasts, np.ndarray, list[Ref]]:
         """One pass. The contrasts, their fourth powers, and their covariance or each panel's draws, kept."""
         run, step = self._run, len(models) if by_covariance else PANEL
-        wanted = [
-            self._wanted(models[i : i + step], anchors[i : i + step]) for i in range(0, len(models), step)
-        ]
+        wanted = [self._wanted(models[i : i + step], anchors[i : i + step]) for i in range(0, len(models), step)]
         jobs = [
-            products(run, self._losses, own, None if by_covariance else (self._seed, self._draws))
-            for own in wanted
+            own_products(run, self._losses, own, None if by_covariance else (self._seed, self._draws)) for own in wanted
         ]
-        held = sweep_all(
-            run, "loss covariances" if by_covariance else "bootstrap draws", self._losses.table, jobs
-        )
+        held = sweep_all(run, "loss covariances" if by_covariance else "bootstrap draws", self._losses.table, jobs)
         stage = run.stage("bootstrap")
         left_over, squares, fourth = np.concatenate(
             stage.gather([stage.add(operator.getitem, ref, "sums") for ref in held]), axis=1
@@ -138,27 +129,21 @@ class Bootstrap:
                 found.statistic[place] = max(found.statistic[place], earlier.statistic[0])
                 np.maximum(found.draws[place], earlier.draws[0], out=found.draws[place])
         self._p_values[models] = found.p_values()
-        for place in np.flatnonzero(np.isin(models, found.near)):
-            self._open[int(models[place])] = Maxima(
-                found.statistic[[place]], found.draws[[place]], found.near[:, :0]
-            )
+        for place in np.flatnonzero(np.isin(models, found.near)).tolist():
+            self._open[int(models[place])] = Maxima(found.statistic[[place]], found.draws[[place]], found.near[:, :0])
 
     def _finish_by_covariance(self, joint: Contrasts, survivors: np.ndarray, held: list[Ref]) -> None:
         """All levels must be known first, since their draws are made together."""
         levels = [(survivors, slice(0, len(joint)))]
         while True:
             stage, (own, level) = self._run.stage("bootstrap"), levels[-1]
-            near = stage.gather(
-                [stage.add(_scan_covariance, held[0], None, joint, own, level, *self._shape)]
-            )[0].near
+            near = stage.gather([stage.add(_scan_covariance, held[0], None, joint, own, level, *self._shape)])[0].near
             if near.size == 0:
                 break
             models, anchors = self._next_level(near)
             waiting = len(joint) + np.flatnonzero(np.isin(models, joint.models[own]))
             levels.append((waiting, slice(len(joint), len(joint) + len(models))))
-            joint, _, held = self._measure(
-                np.append(joint.models, models), np.append(joint.anchors, anchors), True
-            )
+            joint, _, held = self._measure(np.append(joint.models, models), np.append(joint.anchors, anchors), True)
         stage = self._run.stage("bootstrap draws")
         draws = stage.keep([stage.add(_draw, held[0], self._is_real(joint), self._seed, self._draws)])[0]
         stage, scans = self._run.stage("bootstrap"), []
@@ -168,17 +153,13 @@ class Bootstrap:
                 math.ceil(len(own) * (level.stop - level.start) * self._draws / _WORTH_A_TASK),
             )
             for some in np.array_split(own, min(tasks, len(own))):
-                scans.append(
-                    (some, stage.add(_scan_covariance, held[0], draws, joint, some, level, *self._shape))
-                )
+                scans.append((some, stage.add(_scan_covariance, held[0], draws, joint, some, level, *self._shape)))
         for (some, _), found in zip(scans, stage.gather([scan for _, scan in scans]), strict=True):
             self._settle(joint.models[some], found)
 
     def _finish_by_tiles(self, level: Contrasts, waiting: np.ndarray, held: list[Ref]) -> None:
         while True:
-            found = [
-                self._scan_tiles(level, waiting[i : i + PANEL], held) for i in range(0, len(waiting), PANEL)
-            ]
+            found = [self._scan_tiles(level, waiting[i : i + PANEL], held) for i in range(0, len(waiting), PANEL)]
             near = np.concatenate(found, axis=1)
             if near.size == 0:
                 return
@@ -189,18 +170,14 @@ class Bootstrap:
         """Compare some contrasts with each panel of their level. Returns the near pairs."""
         run, own = self._run, level[places]
         stage, panels = run.stage("bootstrap"), places // PANEL
-        rows = [
-            stage.add(_draws_of, held[panel], places[panels == panel] % PANEL) for panel in np.unique(panels)
-        ]
+        rows = [stage.add(_draws_of, held[panel], places[panels == panel] % PANEL) for panel in np.unique(panels)]
         own_draws = stage.keep([stage.add(_stacked, *rows)])[0]
         wanted, jobs = self._wanted(own.models, own.anchors), []
         for panel, draws in enumerate(held):
             rivals = level[panel * PANEL : (panel + 1) * PANEL]
             if np.isin(rivals.anchors, own.anchors).any():
                 finish = [_scan_tile, own, rivals, own_draws, draws, *self._shape]
-                jobs.append(
-                    products(run, self._losses, wanted, self._wanted(rivals.models, rivals.anchors), finish)
-                )
+                jobs.append(cross_products(self._losses, wanted, self._wanted(rivals.models, rivals.anchors), finish))
         tiles = sweep_all(run, "bootstrap", self._losses.table, jobs)
         stage = run.stage("bootstrap")
         found = stage.gather([stage.add(Maxima.merge, stage.reduce(Maxima.merge, tiles, 4))])[0]
@@ -209,9 +186,7 @@ class Bootstrap:
 
 
 def _draw(held: dict[str, np.ndarray], real: np.ndarray, seed: int, draws: int) -> np.ndarray:
-    return pairs.normal_draws(
-        held["products"], real, generator(seed, "bootstrap").standard_normal((len(real), draws))
-    )
+    return pairs.normal_draws(held["products"], real, generator(seed, "bootstrap").standard_normal((len(real), draws)))
 
 
 def _scan_covariance(

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,7 @@ class Totals:
 
     def __add__(self, other: "Totals") -> "Totals":
         with np.errstate(over="ignore", invalid="ignore"):
-            return Totals(
-                self.summary + other.summary, self.fold_sums + other.fold_sums, other.errors | self.errors
-            )
+            return Totals(self.summary + other.summary, self.fold_sums + other.fold_sums, other.errors | self.errors)
 
 
 def totals(run: Run, losses: Losses, models: np.ndarray, exclude: bool) -> Totals:
@@ -64,9 +62,7 @@ def totals(run: Run, losses: Losses, models: np.ndarray, exclude: bool) -> Total
         for _, own in by_panel(models)
     ]
     parts: list[Totals] = run.fetch(sweep_all(run, "mean losses", losses.table, jobs))
-    mean, squares = (
-        np.concatenate([getattr(part.summary, name) for part in parts]) for name in ("mean", "squares")
-    )
+    mean, squares = (np.concatenate([getattr(part.summary, name) for part in parts]) for name in ("mean", "squares"))
     errors = {model: error for part in parts for model, error in part.errors.items()}
     return Totals(
         Summary(losses.rows, mean, squares),
@@ -102,19 +98,13 @@ class Wanted:
     centres: np.ndarray  # groups x contrasts
     units: np.ndarray  # about their size, which keeps fourth powers in range
 
-    @property
-    def read(self) -> np.ndarray:
-        return np.union1d(self.models, self.anchors)
-
     def of(self, slab: Slab, reader: Reader, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         present, edges = _groups(slab, len(self.centres))
         models, anchors = (
             np.searchsorted(reader.variants, self.models),
             np.searchsorted(reader.variants, self.anchors),
         )
-        return contrast(
-            values, models, anchors, edges, np.ascontiguousarray(self.centres[present]), self.units
-        )
+        return contrast(values, models, anchors, edges, np.ascontiguousarray(self.centres[present]), self.units)
 
 
 def _contrasts(block: Block, reader: Reader, loss: Loss, wanted: Sequence[Wanted]) -> Iterator[Any]:
@@ -148,9 +138,7 @@ def _drawn_products(
     return found
 
 
-def _cross_products(
-    block: Block, reader: Reader, loss: Loss, own: Wanted, rivals: Wanted
-) -> dict[str, np.ndarray]:
+def _cross_products(block: Block, reader: Reader, loss: Loss, own: Wanted, rivals: Wanted) -> dict[str, np.ndarray]:
     products = np.zeros((len(own.models), len(rivals.models)))
     for _, (left, _), (right, _) in _contrasts(block, reader, loss, [own, rivals]):
         products += left @ right.T
@@ -161,23 +149,22 @@ def _add(*parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: add_up(*(part[name] for part in parts)) for name in parts[0]}
 
 
-def products(
-    run: Run, losses: Losses, own: Wanted, other: Wanted | tuple[int, int] | None, finish: Sequence[Any] = ()
-) -> Sweep:
-    """The sweep for the products of contrasts with other contrasts, with a seed's draws, or (None) with themselves."""
-    read, function, more, width = own.read, _self_products, (), len(own.models)
-    if isinstance(other, Wanted):
-        read, function, more, width = (
-            np.union1d(read, other.read),
-            _cross_products,
-            (other,),
-            len(other.models),
-        )  # type: ignore[assignment]
-    elif other is not None:
-        function, more, width = _drawn_products, other, other[1]  # type: ignore[assignment]
-    saving = Saving(None)
-    if losses.table.lazy and not isinstance(other, Wanted):
-        name = hashlib.sha256(own.models.tobytes() + own.anchors.tobytes()).hexdigest()[:12]
-        saving = Saving(run.next_checkpoints(f"products-{name}"))
-    arguments = [losses.predictions.reader(read), losses.loss, own, *more]
-    return Sweep(function, arguments, _add, finish, len(read), 8 * width * len(own.models), saving)
+def _products(losses: Losses, function: Any, wanted: Sequence[Wanted], more: Sequence[Any], columns: int) -> Sweep:
+    read = np.unique(np.concatenate([[own.models, own.anchors] for own in wanted], axis=1))
+    arguments = [losses.predictions.reader(read), losses.loss, *wanted, *more]
+    return Sweep(function, arguments, _add, width=len(read), result_bytes=8 * columns * len(wanted[0].models))
+
+
+def own_products(run: Run, losses: Losses, own: Wanted, draws: tuple[int, int] | None) -> Sweep:
+    """The products of contrasts with each other or, given a seed and a count, with normal draws."""
+    if draws is None:
+        job = _products(losses, _self_products, [own], [], len(own.models))
+    else:
+        job = _products(losses, _drawn_products, [own], draws, draws[1])
+    name = hashlib.sha256(own.models.tobytes() + own.anchors.tobytes()).hexdigest()[:12]
+    checkpoints = run.next_checkpoints(f"products-{name}")
+    return replace(job, saving=Saving(checkpoints)) if losses.table.lazy else job
+
+
+def cross_products(losses: Losses, own: Wanted, rivals: Wanted, finish: Sequence[Any]) -> Sweep:
+    return replace(_products(losses, _cross_products, [own, rivals], [], len(rivals.models)), finish=finish)

@@ -29,18 +29,10 @@ class Groups:
         return level_codes(self.levels, take_rows(pd.Series(column_values(block.X, self.position)), rows))
 
 
-def held_out_scores(
-    block: Block, reader: Reader, score: Score, groups: Any = None
-) -> Iterator[tuple[np.ndarray, Any]]:
+def held_out_scores(block: Block, reader: Reader, score: Score, groups: Any = None) -> Iterator[tuple[np.ndarray, Any]]:
     """Scores with their groups: those of a ``Groups``, their folds for "folds", or None."""
     for slab in reader.held_out(block):
-        group = (
-            groups.codes(block, slab.rows)
-            if isinstance(groups, Groups)
-            else None
-            if groups is None
-            else slab.folds
-        )
+        group = groups.codes(block, slab.rows) if isinstance(groups, Groups) else None if groups is None else slab.folds
         yield score.scores(slab.values, slab.y), group
 
 
@@ -48,14 +40,10 @@ def conformal_ranks(alphas: np.ndarray, count: int) -> list[int]:
     return [conformal_rank(count, alpha) for alpha in alphas.ravel().tolist()]
 
 
-def warn_if_infinite(
-    count: int, alphas: np.ndarray, subject: str = "The band is infinite", sides: int = 1
-) -> None:
+def warn_if_infinite(count: int, alphas: np.ndarray, subject: str = "The band is infinite", sides: int = 1) -> None:
     alpha = float(alphas.min())
     if count < (needed := rows_needed(alpha / sides)):
-        warn(
-            f"{subject}: alpha={alpha:g} needs at least {needed:,} calibration rows, and there are {count:,}."
-        )
+        warn(f"{subject}: alpha={alpha:g} needs at least {needed:,} calibration rows, and there are {count:,}.")
 
 
 def require_room_for_scores(resources: Resources, values: int, method: str) -> None:

@@ -89,13 +89,10 @@ def analysis(function: F) -> F:
     signature = inspect.signature(function)
     own = [parameter for parameter in signature.parameters.values() if parameter.name != "options"]
     shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
-        for name, value in DEFAULTS.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in DEFAULTS.items()
     ]
     function.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace(
-        "\nReturns\n", f"{_OPTIONS_DOC}\nReturns\n", 1
-    )
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns\n", f"{_OPTIONS_DOC}\nReturns\n", 1)
     return function
 
 
@@ -114,24 +111,18 @@ class Call:
         for name in given.keys() - DEFAULTS.keys():
             raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
         options: dict[str, Any] = {**DEFAULTS, **given}
-        self._overwrite, self._compute = (
-            checks.flag(name, options[name]) for name in ("overwrite", "compute")
-        )
+        self._overwrite, self._compute = (checks.flag(name, options[name]) for name in ("overwrite", "compute"))
         self._progress = None if options["progress"] is None else checks.flag("progress", options["progress"])
         self.shortcuts = checks.one_of("engine", options["engine"], ("auto", "refit")) == "auto"
         limit = options["max_train_rows"]
         self.max_train_rows = None if limit is None else checks.whole_number("max_train_rows", limit, 1)
         self._location = None if options["store"] is None else Location(options["store"])
         self.seed = self._choose_seed(options["random_state"])
-        self._arguments = {
-            k: v for k, v in arguments.items() if k not in ("X", "y", "X_new", "losses", "options")
-        }
+        self._arguments = {k: v for k, v in arguments.items() if k not in ("X", "y", "X_new", "losses", "options")}
         self._tables: dict[str, Table] = {}
 
     def _choose_seed(self, given: Any) -> int:
-        stored = (
-            None if self._location is None else read_manifest(self._location)
-        )  # refuses a foreign folder at once
+        stored = None if self._location is None else read_manifest(self._location)  # refuses a foreign folder at once
         if given is None:
             return secrets.randbits(31) if stored is None else int(stored.random_state)
         if isinstance(given, np.random.RandomState | np.random.Generator):
@@ -157,9 +148,7 @@ class Call:
     def table(self, X: Any, y: Any, *, classes: bool = False, by: Any = None, name: str = "X") -> Table:
         if y is None and name == "X":
             raise InputError("y must be a vector or the name of a column of X, not None.")
-        self._tables[name] = read_table(
-            X, y, classes, Wants(self._location is not None, by), self._survey, name
-        )
+        self._tables[name] = read_table(X, y, classes, Wants(self._location is not None, by), self._survey, name)
         return self._tables[name]
 
     def new_rows(self, X_new: Any, *, by: Any = None) -> Table:
@@ -207,9 +196,7 @@ class Call:
         }
         if hasattr(about.get("estimator"), "fit"):
             about["estimator"] = estimator_text(about["estimator"], digits=12)
-        labelled = functools.partial(
-            _with_attributes, work, {k: v for k, v in about.items() if v is not None}
-        )
+        labelled = functools.partial(_with_attributes, work, {k: v for k, v in about.items() if v is not None})
         surveys = [Step.reading("surveying the data (done)", first)] if first.lazy else []
         tables = list(self._tables.values())
         destination = self._destination()
@@ -228,9 +215,7 @@ class Call:
     def _destination(self) -> Destination | None:
         if self._location is None:
             return None
-        arguments = {
-            name: v.compute() if dask.is_dask_collection(v) else v for name, v in self._arguments.items()
-        }
+        arguments = {name: v.compute() if dask.is_dask_collection(v) else v for name, v in self._arguments.items()}
         deciding = {
             "method": self.method,
             **arguments,

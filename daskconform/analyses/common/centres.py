@@ -61,15 +61,11 @@ def _z(run: Run, series_of: SeriesOf, columns: int, alpha: float) -> Inference:
 def _wilcoxon(run: Run, series_of: SeriesOf, columns: int, alpha: float) -> Inference:
     rows = series_of(np.arange(1)).rows
     what = f"test='wilcoxon' ranks a variable's {rows:,} test rows"
-    require_room(
-        run.resources, 80 * rows, what, "Use test='sign' or test='z', which take any number of rows."
-    )
+    require_room(run.resources, 80 * rows, what, "Use test='sign' or test='z', which take any number of rows.")
     at_once, found = max(1, (run.resources.task_memory - 64 * rows) // (32 * rows)), []
     for first in range(0, columns, at_once):
         series = series_of(np.arange(first, min(first + at_once, columns)))
-        values = collect(
-            run, "testing", series.table, _values, [series.function, *series.arguments], [np.asarray]
-        )
+        values = collect(run, "testing", series.table, _values, [series.function, *series.arguments], [np.asarray])
         stage, tasks = run.stage("testing"), min(series.columns, run.resources.threads)
         shares = np.array_split(np.arange(series.columns), tasks)
         found += stage.gather([stage.add(_signed_ranks, values, share, alpha) for share in shares])
@@ -103,15 +99,11 @@ def _training_series(run: Run, table: Table, folds: Folds, centre: float | None 
 
 def mad_of_training_rows(run: Run, table: Table, folds: Folds) -> float:
     """The median of |y - median y|."""
-    median = float(
-        select(run, "finding mad", _training_series(run, table, folds), median_ranks).values.mean()
-    )
-    return float(
-        select(run, "finding mad", _training_series(run, table, folds, median), median_ranks).values.mean()
-    )
+    median = float(select(run, "spread of y", _training_series(run, table, folds), median_ranks).values.mean())
+    return float(select(run, "spread of y", _training_series(run, table, folds, median), median_ranks).values.mean())
 
 
 def variance_of_training_rows(run: Run, table: Table, folds: Folds) -> float:
-    summary = summarise(run, "finding the variance", _training_series(run, table, folds))
+    summary = summarise(run, "spread of y", _training_series(run, table, folds))
     constant = summary.squares[0] <= summary.count * (4 * np.finfo(float).eps * summary.mean[0]) ** 2
     return 0.0 if constant else float(summary.squares[0] / summary.count)

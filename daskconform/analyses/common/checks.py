@@ -1,6 +1,7 @@
 """Checks of single arguments. Each failure names its argument."""
 
 import inspect
+import itertools
 import os
 import warnings
 from collections.abc import Collection
@@ -56,8 +57,8 @@ def error_rates(alpha: Any) -> np.ndarray:
     """An array with no dimension for one number, and one for a sequence."""
     if isinstance(alpha, str) or not np.iterable(alpha):
         return np.array(error_rate(alpha[()] if isinstance(alpha, np.ndarray) else alpha))
-    rates = list(alpha) if len(alpha) <= MAX_ALPHAS else []
-    if not rates or len(set(map(error_rate, rates))) < len(rates):
+    rates = list(itertools.islice(alpha, MAX_ALPHAS + 1))
+    if not 0 < len(rates) <= MAX_ALPHAS or len(set(map(error_rate, rates))) < len(rates):
         raise InputError(f"alpha must list from 1 to {MAX_ALPHAS:,} different error rates.")
     return np.array([error_rate(rate) for rate in rates])
 
@@ -68,9 +69,7 @@ def estimator(name: str, value: Any, *, frozen: bool = False) -> Any:
     if not (hasattr(value, "fit") and hasattr(value, "predict")):
         raise InputError(f"{name} must have fit and predict methods, which {type(value).__name__} does not.")
     if not frozen and isinstance(final_step(value), FrozenEstimator):
-        raise InputError(
-            f"{name} is a FrozenEstimator, but this method must refit it. Pass the estimator itself."
-        )
+        raise InputError(f"{name} is a FrozenEstimator, but this method must refit it. Pass the estimator itself.")
     return value
 
 

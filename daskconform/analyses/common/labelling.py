@@ -48,9 +48,7 @@ _RESERVED |= {
 
 def as_labels(names: Sequence[Any]) -> np.ndarray:
     """Unique names as whole numbers if they all are, else as text."""
-    if len(names) and all(
-        isinstance(name, int | np.integer) and not isinstance(name, bool) for name in names
-    ):
+    if len(names) and all(isinstance(name, int | np.integer) and not isinstance(name, bool) for name in names):
         return np.array(names, dtype=np.int64)
     return np.array(made_unique([str(name) for name in names]), dtype=object)
 
@@ -74,9 +72,7 @@ def along_rows(
     coordinates: Mapping[str, tuple[Any, Any, str]] | None = None,
 ) -> xr.Dataset:
     """A dataset from ``map_rows``' arrays, each described by its dimensions after "row" and its long name."""
-    result = dataset(
-        {n: (("row", *dims), arrays[n], text) for n, (dims, text) in described.items()}, coordinates
-    )
+    result = dataset({n: (("row", *dims), arrays[n], text) for n, (dims, text) in described.items()}, coordinates)
     about = {"long_name": "row label"}
     if ROW_INDEX in arrays:
         return result.assign_coords(xr.Coordinates({"row": ("row", arrays[ROW_INDEX], about)}, indexes={}))
@@ -84,11 +80,9 @@ def along_rows(
         return result
     if not isinstance(table.index, pd.MultiIndex):
         return result.assign_coords(row=("row", _storable(table.index), about))
-    levels = {}
+    levels: dict[str, Any] = {}
     for position, name in enumerate(table.index.names):
-        usable = (
-            isinstance(name, str) and name.isidentifier() and name[0] != "_" and not name.startswith("param_")
-        )
+        usable = isinstance(name, str) and name.isidentifier() and name[0] != "_" and not name.startswith("param_")
         key = name if usable and name not in _RESERVED | levels.keys() else f"row_level_{position}"
         levels[key] = (
             "row",
@@ -101,9 +95,7 @@ def along_rows(
 def _storable(index: pd.Index) -> Any:
     if isinstance(index, pd.DatetimeIndex):
         return index.rename(None)
-    values = plain_labels(
-        pd.Index(np.asarray(index)).infer_objects() if index.dtype in (object, "category") else index
-    )
+    values = plain_labels(pd.Index(np.asarray(index)).infer_objects() if index.dtype in (object, "category") else index)
     return values.astype(object) if values.dtype.kind == "T" else values
 
 
@@ -120,16 +112,11 @@ def band_dataset(
 ) -> xr.Dataset:
     """``prediction`` along (row[, model]), and ``lower`` and ``upper`` along (row[, model][, alpha])."""
     dims, (alpha_dims, coordinates) = ("model",) if models else (), alpha_axis(alphas)
-    described = {
-        n: (dims if n == "prediction" else (*dims, *alpha_dims), text) for n, text in BAND_NAMES.items()
-    }
+    described = {n: (dims if n == "prediction" else (*dims, *alpha_dims), text) for n, text in BAND_NAMES.items()}
     result = along_rows(table, arrays, described, {**coordinates, **(models or {})})
     return result if alphas.ndim else result.assign_attrs(alpha=float(alphas))
 
 
 def band_outputs(alphas: np.ndarray, models: tuple[int, ...] = ()) -> dict[str, tuple[tuple[int, ...], Any]]:
     """For ``map_rows``."""
-    return {
-        name: (models if name == "prediction" else (*models, *alphas.shape), np.float64)
-        for name in BAND_NAMES
-    }
+    return {name: (models if name == "prediction" else (*models, *alphas.shape), np.float64) for name in BAND_NAMES}

@@ -43,9 +43,7 @@ def per_row(name: str, values: Any, table: Table) -> np.ndarray:
     index = table.index if isinstance(table, MemoryTable) else None
     differs = index is not None and isinstance(values, pd.Series) and not index.equals(values.index)
     if differs and Digest.of(values.index).is_reordering_of(Digest.of(index)):
-        raise InputError(
-            f"{name} has the index labels of X in another order. Reorder it, as with .loc[X.index]."
-        )
+        raise InputError(f"{name} has the index labels of X in another order. Reorder it, as with .loc[X.index].")
     return np.asarray(values)
 
 
@@ -107,9 +105,7 @@ def fold_labels(name: str, given: Any, table: Table) -> np.ndarray:
     """Users' labels, numbered in order of appearance."""
     values = per_row(name, given, table)
     if values.shape != (table.rows,):
-        raise InputError(
-            f"{name} must give one fold label for each of {table.rows:,} rows, not shape {values.shape}."
-        )
+        raise InputError(f"{name} must give one fold label for each of {table.rows:,} rows, not shape {values.shape}.")
     labels = pd.factorize(values)[0]
     if labels.min() < 0:
         raise InputError(f"{name} has no fold label for row {labels.argmin():,}.")

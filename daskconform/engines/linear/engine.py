@@ -39,9 +39,7 @@ class LinearEngine:
         self.fits, recipe = fits, fits.recipe
         self._by_row = isinstance(recipe.training.folds, LeaveOneOut)
         self._spread = None if recipe.spread is None else linear_specs(recipe.spread)[0]
-        possible = (
-            recipe.shortcuts and recipe.complexity is None
-        )  # that function needs the estimator's own fit
+        possible = recipe.shortcuts and recipe.complexity is None  # that function needs the estimator's own fit
         possible &= recipe.spread is None or (self._spread is not None and not self._by_row)
         possible &= bool(recipe.training.sizes.min() > 0) and not (self._by_row and recipe.training.sampled)
         self._specs: list[Any] = []
@@ -110,12 +108,8 @@ class LinearEngine:
                 continue
             fitted.notes.complexity[own], used = summary
             for fold, columns in enumerate(used):
-                fitted.notes.inspected[fold, 0] = Note(
-                    fold, 0, used=columns, exact_zeros=self._specs[0].sparse
-                )
-            fitted.add(
-                panel, part if self._spread is None else self._add_spread(fitted, training, part, len(own))
-            )
+                fitted.notes.inspected[fold, 0] = Note(fold, 0, used=columns, exact_zeros=self._specs[0].sparse)
+            fitted.add(panel, part if self._spread is None else self._add_spread(fitted, training, part, len(own)))
 
     def _add_spread(self, fitted: Fitted, training: Ref, outcome: Ref, variants: int) -> Ref:
         part, table = Task(None, _part_of, outcome), self.fits.table
@@ -182,5 +176,5 @@ def _summarise(recipe: Recipe, outcome: Outcome | None) -> tuple[np.ndarray, lis
         return None
     part: LinearPart = _part_of(outcome)
     columns = np.arange(recipe.schema.width) if part.columns is None else part.columns
-    inspected = part.lines.coef[:, 0] if recipe.inspect and part.variants[0] == 0 else []
+    inspected = part.lines.coef[: None if recipe.inspect and part.variants[0] == 0 else 0, 0]
     return np.count_nonzero(part.lines.coef, axis=(0, 2)), [columns[coef != 0].tolist() for coef in inspected]

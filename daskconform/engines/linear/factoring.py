@@ -18,9 +18,7 @@ def qr_factor(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
-def centred_factor(
-    X: np.ndarray, y: np.ndarray, rows: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def centred_factor(X: np.ndarray, y: np.ndarray, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For one or more rows of ``[X, y]``: an origin, the means' offset from it, and the factor."""
     data = ShiftedRows(X, y, rows)
     if data.n <= data.width:

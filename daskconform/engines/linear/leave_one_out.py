@@ -11,9 +11,7 @@ from daskconform.engines.linear.solve import inverse_root, solve
 from daskconform.engines.linear.spec import LinearSpec
 from daskconform.graph.context import stop_if_cancelled
 
-_LEAST_SLACK = (
-    1e-3  # of 1 - leverage: below it, the downdate loses digits or the row alone fixes a coefficient
-)
+_LEAST_SLACK = 1e-3  # of 1 - leverage: below it, the downdate loses digits or the row alone fixes a coefficient
 _RUN = 64
 
 
@@ -28,9 +26,7 @@ def solve_without_each_row(
     X, y = whole.matrix(columns), whole.y
     moments = Moments.of(X, y)
     coef, level = solve(moments, specs, kept)
-    lines = Lines(
-        moments.x_mean, np.repeat(coef[None], len(rows), axis=0), np.repeat(level[None], len(rows), axis=0)
-    )
+    lines = Lines(moments.x_mean, np.repeat(coef[None], len(rows), axis=0), np.repeat(level[None], len(rows), axis=0))
     real = slice(rows.start, min(rows.stop, len(X)))
     count = real.stop - real.start
     inexact = np.ones((count, len(specs)), dtype=bool)
@@ -55,7 +51,7 @@ def solve_without_each_row(
         for row in run.tolist():
             others = Moments.merge([rest, Moments.of(X, y, run[run != row])])
             which = np.flatnonzero(inexact[row - real.start])
-            solved = solve(others, [specs[v] for v in which], None if kept is None else kept[which])
+            solved = solve(others, [specs[v] for v in which.tolist()], None if kept is None else kept[which])
             exact = Lines.of(moments.x_mean, others.x_mean, *solved)
             lines.coef[row - real.start, which], lines.level[row - real.start, which] = (
                 exact.coef[0],

@@ -26,9 +26,7 @@ class Lines:
 
     @staticmethod
     def join(*folds: "Lines") -> "Lines":
-        return Lines(
-            folds[0].centre, np.concatenate([f.coef for f in folds]), np.concatenate([f.level for f in folds])
-        )
+        return Lines(folds[0].centre, np.concatenate([f.coef for f in folds]), np.concatenate([f.level for f in folds]))
 
     def only(self, wanted: np.ndarray) -> "Lines":
         return Lines(self.centre, self.coef[:, wanted], self.level[:, wanted])
@@ -86,6 +84,4 @@ class LinearPart:
             self._fill(centred[:, segment], fold, slab.values, (where, segment))
 
     def fill_every(self, recipe: Recipe, block: Block, rows: slice, where: Any, out: np.ndarray) -> None:
-        self._fill(
-            self.lines.centred(block.matrix(self.columns), rows), slice(None), out, (slice(None), where)
-        )
+        self._fill(self.lines.centred(block.matrix(self.columns), rows), slice(None), out, (slice(None), where))

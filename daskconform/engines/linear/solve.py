@@ -119,9 +119,7 @@ def _ridge_family(
     return coef
 
 
-def _lasso_family(
-    A: np.ndarray, b: np.ndarray, l1: np.ndarray, l2: np.ndarray, kept: np.ndarray | None
-) -> np.ndarray:
+def _lasso_family(A: np.ndarray, b: np.ndarray, l1: np.ndarray, l2: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
     if kept is None and len(l1) == 1:
         return elastic_net(A, b, l1, l2)
     # Complex numbers sort by their real part first, so this lists the distinct pairs by falling L1 penalty.

@@ -20,9 +20,7 @@ _GRAM_CONDITION = 1e3  # normal equations square this
 _DOWNDATE_CONDITION = 1e7  # a downdate loses this factor even if it drops the column to blame
 
 
-def ridge_subsets(
-    A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float, kept: np.ndarray
-) -> np.ndarray:
+def ridge_subsets(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float, kept: np.ndarray) -> np.ndarray:
     """The coefficients for each row of the mask `kept`, with the penalty and cut-off of `ridge_path`."""
     coef = np.zeros(kept.shape)
     live = A.any(axis=0) & kept.any(axis=0)
@@ -98,9 +96,7 @@ def _regressions(
         yield variants, columns, fitted / lengths[columns]
 
 
-def _triangles(
-    A: np.ndarray, b: np.ndarray, penalty: float, columns: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _triangles(A: np.ndarray, b: np.ndarray, penalty: float, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A stack of problems ``R x = z``, one for each row of `columns`."""
     r, (count, size) = len(b), columns.shape
     stack = np.zeros((count, size + 1, r + size if penalty else r))
@@ -111,9 +107,7 @@ def _triangles(
     return reduced[:, :size, :size], reduced[:, :size, size:]
 
 
-def _each_apart(
-    A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float, columns: np.ndarray
-) -> np.ndarray:
+def _each_apart(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float, columns: np.ndarray) -> np.ndarray:
     """Fit each subset from its own columns, by an SVD where the cut-off may apply."""
     R, z = _triangles(A, b, penalty, columns)
     if penalty:

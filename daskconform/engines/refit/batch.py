@@ -56,9 +56,7 @@ def fit_shared_prefix(
     )
     try:
         with fitting():
-            prefix = fit_prefixes(
-                build(recipe, unit.variants[0]), numbers, *pool.training_rows(recipe, fold), known
-            )
+            prefix = fit_prefixes(build(recipe, unit.variants[0]), numbers, *pool.training_rows(recipe, fold), known)
     except Exception:
         return fold, {}
     return fold, {numbers[-1]: prefix}
@@ -117,9 +115,7 @@ def _fit_jobs(
                 yield [_failed(recipe, "The fit", variant, fold, error, X) for variant in unit.variants]
             else:
                 sample = None if targets else take_rows(pool.X, slice(1)), pool.y[:1]
-                yield [
-                    _use(recipe, m, v, fold, rows, sample) for v, m in zip(unit.variants, models, strict=True)
-                ]
+                yield [_use(recipe, m, v, fold, rows, sample) for v, m in zip(unit.variants, models, strict=True)]
 
 
 def _failed(recipe: Recipe, what: str, variant: int, fold: int, error: Exception, X: Any = None) -> _Fit:
@@ -130,14 +126,10 @@ def _failed(recipe: Recipe, what: str, variant: int, fold: int, error: Exception
     return _Fit(Note(fold, variant, error=str(failure)), {})
 
 
-def _use(
-    recipe: Recipe, model: Model, variant: int, fold: int, rows: dict[str, Rows], sample: tuple[Any, Any]
-) -> _Fit:
+def _use(recipe: Recipe, model: Model, variant: int, fold: int, rows: dict[str, Rows], sample: tuple[Any, Any]) -> _Fit:
     what = "The prediction"
     try:
-        values = {
-            name: (own.positions, own.predict(recipe, model, variant, fold)) for name, own in rows.items()
-        }
+        values = {name: (own.positions, own.predict(recipe, model, variant, fold)) for name, own in rows.items()}
         seen = [found for _, found in values.values()] or _probe(recipe, model, *sample)
         what = "The complexity"
         note = describe(recipe, model, Note(fold, variant, single=any(v.dtype == np.float32 for v in seen)))
@@ -156,15 +148,11 @@ def _probe(recipe: Recipe, model: Model, X: Any, y: Any) -> list[np.ndarray]:
 
 def _as_outcome(fits: Sequence[_Fit]) -> Outcome:
     parts: dict[str, list[Any]] = defaultdict(list)
-    for fold, group in itertools.groupby(
-        [fit for fit in fits if not fit.note.error], key=lambda fit: fit.note.fold
-    ):
+    for fold, group in itertools.groupby([fit for fit in fits if not fit.note.error], key=lambda fit: fit.note.fold):
         own = list(group)
         variants = np.array([fit.note.variant for fit in own])
         for name, (positions, _) in own[0].values.items():
-            parts[name].append(
-                Tile(fold, variants, positions, np.stack([fit.values[name][1] for fit in own]))
-            )
+            parts[name].append(Tile(fold, variants, positions, np.stack([fit.values[name][1] for fit in own])))
         if own[0].model is not None:
             parts[MODELS].append(Models(fold, variants, [fit.model for fit in own if fit.model is not None]))
     return Outcome(dict(parts), [fit.note for fit in fits])

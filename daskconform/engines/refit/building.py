@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import Any
 
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
 
 from daskconform.data.seeds import derived_seed
 
@@ -21,7 +24,16 @@ def seeded_clone(template: Any, seed: int, params: Mapping[str, Any] | None = No
     for path, part in components(estimator):
         if getattr(part, "random_state", 0) is None:
             part.random_state = _seed_for(seed, path)
+        elif _shuffles_without_a_seed(part):
+            folds = StratifiedKFold if classifies(estimator) else KFold
+            part.cv = folds(part.cv, shuffle=True, random_state=_seed_for(seed, path))
     return estimator
+
+
+def _shuffles_without_a_seed(part: Any) -> bool:
+    """A TargetEncoder given a number of folds draws them at random, and takes a seed only through a splitter."""
+    unseeded = isinstance(part, TargetEncoder) and getattr(part, "random_state", "deprecated") == "deprecated"
+    return unseeded and isinstance(part.cv, Integral) and int(part.cv) > 1 and bool(getattr(part, "shuffle", True))
 
 
 def components(estimator: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -25,7 +25,7 @@ from daskconform.engines.refit.predicting import (
 from daskconform.engines.refit.saved import add_records
 from daskconform.engines.refit.sharing import Unit, plan_units
 from daskconform.graph.resources import Resources
-from daskconform.graph.stage import Ref, Stage
+from daskconform.graph.stage import Ref, Stage, listed
 from daskconform.graph.steps import Step, require_room
 from daskconform.graph.sweep import whole_table
 from daskconform.store.checkpoints import Checkpoints
@@ -52,11 +52,7 @@ class RefitEngine:
     def _holds_whole(self, table: Table, resources: Resources) -> bool:
         """Whether a table can go to every fitting task."""
         everything_trains = table is self.fits.table and self.fits.recipe.training.used == table.rows
-        return (
-            not (table.lazy or resources.cluster)
-            or everything_trains
-            or table.nbytes <= resources.memory // 16
-        )
+        return not (table.lazy or resources.cluster) or everything_trains or table.nbytes <= resources.memory // 16
 
     def _predicts_in_batch(self, resources: Resources) -> bool:
         """Whether each batch predicts as it fits, and keeps no model."""
@@ -74,14 +70,10 @@ class RefitEngine:
         """What a worker holds once, and what each running batch adds: its fold's rows and the estimator's copy."""
         table, training = self.fits.table, self.fits.recipe.training
         whole = self._holds_whole(table, resources)
-        pool = (table.rows if whole else training.used) * (
-            table.row_bytes * (table.lazy or resources.cluster) + 16
-        )
+        pool = (table.rows if whole else training.used) * (table.row_bytes * (table.lazy or resources.cluster) + 16)
         return pool, training.sizes.max() * table.row_bytes * (2 if whole or training.count > 1 else 1)
 
-    def _batches(
-        self, variants: np.ndarray, resources: Resources, done: set[Any], largest: int
-    ) -> list[Batch]:
+    def _batches(self, variants: np.ndarray, resources: Resources, done: set[Any], largest: int) -> list[Batch]:
         recipe, panels = self.fits.recipe, []
         for panel, own in by_panel(variants):
             if own.tobytes() not in self._units:
@@ -105,9 +97,7 @@ class RefitEngine:
         dealt = variants[np.argsort(np.arange(len(variants)) * 0.6180339887 % 1)]
         if not recipe.shortcuts or len(variants) == 1:
             return [Unit((variant,)) for variant in dealt.tolist()]
-        return plan_units(
-            recipe.variants, dealt, recipe.schema.width, cut_ensembles=recipe.complexity is None
-        )
+        return plan_units(recipe.variants, dealt, recipe.schema.width, cut_ensembles=recipe.complexity is None)
 
     def steps(self, variants: np.ndarray, resources: Resources) -> list[Step]:
         table, training = self.fits.table, self.fits.recipe.training
@@ -123,21 +113,15 @@ class RefitEngine:
         if not self._predicts_in_batch(resources):
             waves = math.ceil(fits / _wave_fits(resources))
             for name, target in self.fits.targets.items():
-                steps.append(
-                    Step.reading("predicting", target, waves, counted=name == "held_out", estimate=True)
-                )
+                steps.append(Step.reading("predicting", target, waves, counted=name == "held_out", estimate=True))
         return steps
 
     def fit(self, fitted: Fitted, variants: np.ndarray) -> None:
         run = fitted.run
         checkpoints, done = resume(fitted)
         together = self._predicts_in_batch(run.resources)
-        keeps_models = self.fits.keep_models or not all(
-            stores_predictions(fitted, t) for t in self.fits.targets
-        )
-        batches = self._batches(
-            variants, run.resources, done, LARGEST_BATCH if together or keeps_models else 2
-        )
+        keeps_models = self.fits.keep_models or not all(stores_predictions(fitted, t) for t in self.fits.targets)
+        batches = self._batches(variants, run.resources, done, LARGEST_BATCH if together or keeps_models else 2)
         if not batches:
             return
         if self.name not in fitted.memo:
@@ -156,9 +140,7 @@ class RefitEngine:
                 notes += failed
             predict_blocks(fitted, panel, outcomes, notes + gather_notes(run, outcomes), checkpoints)
 
-    def _fit_in_waves(
-        self, fitted: Fitted, batches: list[Batch], limit: int, checkpoints: Checkpoints | None
-    ) -> None:
+    def _fit_in_waves(self, fitted: Fitted, batches: list[Batch], limit: int, checkpoints: Checkpoints | None) -> None:
         for first in range(0, len(batches), limit):
             kept, failed = self._run(fitted, batches[first : first + limit], checkpoints)
             for panel, outcome in kept:
@@ -169,9 +151,7 @@ class RefitEngine:
         """The pool of training rows and, for batches that predict, their targets."""
         run, table = fitted.run, self.fits.table
         whole = whole_table(run, table) if self._holds_whole(table, run.resources) else None
-        targets = {
-            n: whole if t is table else whole_table(run, t) for n, t in self.fits.targets.items() if together
-        }
+        targets = {n: whole if t is table else whole_table(run, t) for n, t in self.fits.targets.items() if together}
         stage = run.stage("gathering rows")
         if whole is not None:
             pool = stage.add(Pool.of_all, fitted.recipe, whole)
@@ -180,7 +160,9 @@ class RefitEngine:
             pool = stage.add(
                 Pool.join, *(stage.add(Pool.of_used, fitted.recipe, stage.block(table, i)) for i in blocks)
             )
-        return stage.keep([pool])[0], Task(None, dict, **targets) if together else None
+        return stage.keep([pool])[0], Task(
+            None, dict, Task(None, zip, list(targets), listed(list(targets.values())))
+        ) if together else None
 
     def _run(
         self, fitted: Fitted, batches: Sequence[Batch], checkpoints: Checkpoints | None
@@ -193,16 +175,10 @@ class RefitEngine:
             saving = None if checkpoints is None else (checkpoints, uuid.uuid4().hex)
             prefixes = _shared_prefixes(stage, fitted.recipe, pool, batch, users)
             tasks.append(
-                stage.add(
-                    fit_batch, fitted.recipe, pool, batch, targets, saving, *prefixes, weight=batch.fits
-                )
+                stage.add(fit_batch, fitted.recipe, pool, batch, targets, saving, *prefixes, weight=batch.fits)
             )
         outcomes = stage.keep(tasks, survive_kills=True)
-        kept = [
-            (batch.panel, outcome)
-            for batch, outcome in zip(batches, outcomes, strict=True)
-            if outcome is not None
-        ]
+        kept = [(batch.panel, outcome) for batch, outcome in zip(batches, outcomes, strict=True) if outcome is not None]
         suspects = [batch for batch, outcome in zip(batches, outcomes, strict=True) if outcome is None]
         failed: list[Note] = []
         if suspects and len(batches) == 1 and len(batches[0].jobs) == 1:
@@ -217,16 +193,11 @@ class RefitEngine:
 
     def _blame(self, fold: int, unit: Unit) -> list[Note]:
         recipe = self.fits.recipe
-        cause = (
-            "its worker died each time that it ran, as when a fit crashes or needs more memory than there is"
-        )
+        cause = "its worker died each time that it ran, as when a fit crashes or needs more memory than there is"
         failures = [recipe.failure("The fit", variant, fold, cause) for variant in unit.variants]
         if not recipe.exclude:
             raise failures[0]
-        return [
-            Note(fold, variant, str(failure))
-            for variant, failure in zip(unit.variants, failures, strict=True)
-        ]
+        return [Note(fold, variant, str(failure)) for variant, failure in zip(unit.variants, failures, strict=True)]
 
 
 def resume(fitted: Fitted) -> tuple[Checkpoints | None, set[tuple[int, int]]]:
@@ -269,15 +240,13 @@ def _prefix_keys(batch: Batch) -> set[tuple[int, int, int]]:
 
 def _shared_prefixes(stage: Stage, recipe: Ref, pool: Ref, batch: Batch, users: Counter[Any]) -> list[Ref]:
     """A task for each run of first steps that this batch has in common with another."""
-    needed = {}
+    needed: dict[Any, Ref] = {}
     for fold, unit in batch.jobs:
         shorter: list[Ref] = []
         for depth, number in enumerate(unit.prefixes, 1):
             if users[key := (batch.panel, fold, number)] > 1:
                 if key not in stage.memo:
-                    stage.memo[key] = stage.add(
-                        fit_shared_prefix, recipe, pool, fold, unit, depth, *shorter, weight=0
-                    )
+                    stage.memo[key] = stage.add(fit_shared_prefix, recipe, pool, fold, unit, depth, *shorter, weight=0)
                 shorter = [stage.memo[key]]
         needed |= {ref.key: ref for ref in shorter}
     return list(needed.values())

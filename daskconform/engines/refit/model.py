@@ -42,9 +42,7 @@ class Model:
                 del transformed[stale]
             for (_, step), prefix in zip(estimator.steps, self.prefixes, strict=False):
                 if prefix not in transformed:
-                    transformed[prefix] = (
-                        features if step in (None, "passthrough") else step.transform(_copy(features))
-                    )
+                    transformed[prefix] = features if step in (None, "passthrough") else step.transform(_copy(features))
                 features = transformed[prefix]
             estimator = _after(estimator, len(self.prefixes))
         values = response.read(estimator, self.view(features), y)
@@ -71,9 +69,7 @@ def build(recipe: Recipe, variant: int) -> Any:
     return seeded_clone(family.template(member), recipe.seed, family.params(member))
 
 
-def fit_prefixes(
-    pipeline: Pipeline, numbers: tuple[int, ...], X: Features, y: Any, known: dict[int, Prefix]
-) -> Prefix:
+def fit_prefixes(pipeline: Pipeline, numbers: tuple[int, ...], X: Features, y: Any, known: dict[int, Prefix]) -> Prefix:
     """The longest of these prefixes, starting from the longest that is ``known``, which is added to."""
     start = max((depth + 1 for depth, number in enumerate(numbers) if number in known), default=0)
     prefix = known[numbers[start - 1]] if start else Prefix([], X)

@@ -46,9 +46,7 @@ class Rows:
         if not np.isfinite(values).all():
             row = int(np.argwhere(~np.isfinite(values))[0, 0])
             cause = f"it is non-finite at row {self.positions[row]:,}"
-            raise recipe.failure(
-                "The prediction", variant, fold, cause, take_rows(self.X, slice(row, row + 1))
-            )
+            raise recipe.failure("The prediction", variant, fold, cause, take_rows(self.X, slice(row, row + 1)))
         return values
 
 
@@ -100,7 +98,7 @@ class Models:
     checked = True
 
     def only(self, wanted: np.ndarray) -> "Models":
-        return Models(self.fold, self.variants[wanted], [self.models[i] for i in np.flatnonzero(wanted)])
+        return Models(self.fold, self.variants[wanted], [self.models[i] for i in np.flatnonzero(wanted).tolist()])
 
     def predict(self, recipe: Recipe, rows: Rows, errors: dict[int, str] | None = None) -> np.ndarray:
         """With ``errors``, a failure is noted there and gives zeros."""

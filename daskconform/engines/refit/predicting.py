@@ -26,9 +26,7 @@ def stores_predictions(fitted: Fitted, target: str) -> bool:
     if run.checkpoints is not None:
         return True
     nbytes = predictions_bytes(fits.recipe, target, 0, len(fits.recipe.variants))
-    return target == "held_out" and nbytes <= min(
-        run.resources.total_memory // 4, 2**28 * run.resources.workers
-    )
+    return target == "held_out" and nbytes <= min(run.resources.total_memory // 4, 2**28 * run.resources.workers)
 
 
 def predict_blocks(
@@ -52,9 +50,7 @@ def predict_blocks(
                 predictions.add(panel, kept[block], block)
         else:
             names = [saved.file for saved in run.fetch(kept[: len(tiles)])]
-            files[target] = list(
-                zip(table.bounds[:-1].tolist(), table.bounds[1:].tolist(), names, strict=True)
-            )
+            files[target] = list(zip(table.bounds[:-1].tolist(), table.bounds[1:].tolist(), names, strict=True))
     if fitted.fits.keep_models:
         for outcome in outcomes:
             fitted.new.add(panel, outcome)
@@ -70,9 +66,7 @@ class _Saved(Outcome):
     file: str
 
 
-def _predict(
-    block: Block, recipe: Recipe, target: str, checkpoints: Checkpoints | None, *outcomes: Outcome
-) -> Outcome:
+def _predict(block: Block, recipe: Recipe, target: str, checkpoints: Checkpoints | None, *outcomes: Outcome) -> Outcome:
     tiles, rows = [], dict[int, Rows]()
     errors: dict[int, str] | None = {} if recipe.exclude else None
     parts: list[Any] = [part for outcome in outcomes for part in outcome.parts.get(MODELS, ())]
@@ -83,9 +77,7 @@ def _predict(
             if models.fold not in rows:
                 rows = {models.fold: Rows.of_target(recipe, target, block, models.fold)}
             own = rows[models.fold]
-            tiles.append(
-                Tile(models.fold, models.variants, own.positions, models.predict(recipe, own, errors))
-            )
+            tiles.append(Tile(models.fold, models.variants, own.positions, models.predict(recipe, own, errors)))
     notes = [Note(0, variant, error) for variant, error in (errors or {}).items()]
     if checkpoints is None:
         return Outcome({target: tiles}, notes)

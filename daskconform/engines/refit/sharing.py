@@ -32,9 +32,7 @@ class Unit:
 
     variants: tuple[int, ...]
     sizes: tuple[int, ...] = ()
-    prefixes: tuple[
-        int, ...
-    ] = ()  # a number for each leading run of its Pipeline's steps that others have too
+    prefixes: tuple[int, ...] = ()  # a number for each leading run of its Pipeline's steps that others have too
 
 
 def plan_units(variants: Variants, chosen: np.ndarray, width: int, cut_ensembles: bool) -> list[Unit]:
@@ -45,7 +43,8 @@ def plan_units(variants: Variants, chosen: np.ndarray, width: int, cut_ensembles
     kept = variants.kept(chosen, width)
     for row, variant in enumerate(chosen.tolist()):
         family, member = variants.locate(variant)
-        template, key, size, chain = family.template(member), variant, 0, ()
+        template, size, chain = family.template(member), 0, tuple[int, ...]()
+        key: Hashable = variant
         if (kept is None or kept[row].all()) and (_is_plain_pipeline(template) or type(template) in _GROWING):
             chain, grown = _keys(template, family.params(member), prints, numbers)
             if grown is not None and cut_ensembles:
@@ -85,7 +84,7 @@ def _keys(
     size = settings.pop(_GROWING[type(step)][0])
     if type(size) is not int or size < 1 or settings.get("warm_start") or settings.get("oob_score"):
         return tuple(chain), None
-    return tuple(chain), ((type(step), prints.of(settings)), size)
+    return tuple(chain), ((type(step).__name__, prints.of(settings)), size)
 
 
 def cut_to(fitted: Any, size: int) -> Any:

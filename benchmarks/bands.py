@@ -1,0 +1,177 @@
+"""Prediction intervals and sets, beside MAPIE and crepes."""
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import KFold, LeaveOneOut, train_test_split
+
+import daskconform as dc
+from benchmarks.harness import Row, agree, fastest, linear_data, measure, no_slower, workload
+
+
+def halves(X, y):
+    """Training X, training y, calibration X and calibration y, drawn at random."""
+    X_train, X_test, y_train, y_test = train_test_split(X, y, train_size=0.5, random_state=0)
+    return X_train, y_train, X_test, y_test
+
+
+def first_half(X, y):
+    half = len(y) // 2
+    return X[:half], y[:half], X[half:], y[half:]
+
+
+def ends(result):
+    return np.column_stack([result.lower, result.upper])
+
+
+def mapie_split(model, parts, new, **options):
+    from mapie.regression import SplitConformalRegressor
+
+    band = SplitConformalRegressor(clone(model), prefit=False, **options).fit(*parts[:2]).conformalize(*parts[2:])
+    return band.predict_interval(new)[1][..., 0]
+
+
+def crepes_split(model, parts, new, **options):
+    from crepes import WrapRegressor
+
+    band = WrapRegressor(clone(model))
+    band.fit(*parts[:2])
+    band.calibrate(*parts[2:], **options)
+    return band.predict_int(new, confidence=0.9)
+
+
+def mapie_cross(model, X, y, new, cv):
+    from mapie.regression import CrossConformalRegressor
+
+    return CrossConformalRegressor(model, cv=cv).fit_conformalize(X, y).predict_interval(new)[1][..., 0]
+
+
+@workload("4", "split conformal, ridge, 1,000,000 x 50, 100,000 new rows")
+def split_ridge():
+    (X, y), (new, _) = linear_data(1_000_000, 50), linear_data(100_000, 50, 1)
+    ours = measure(lambda: dc.split_conformal(Ridge(), X, y, new))
+    peer = fastest(
+        {
+            "MAPIE": lambda: mapie_split(Ridge(), halves(X, y), new),
+            "crepes": lambda: crepes_split(Ridge(), halves(X, y), new),
+        }
+    )
+    agree(
+        ends(dc.split_conformal(Ridge(), X, y, new, split=np.arange(500_000))),
+        crepes_split(Ridge(), first_half(X, y), new),
+    )
+    yield Row(ours, peer, 2)
+
+
+@workload("5", "CV+, ridge, 20,000 x 20, 10,000 new rows")
+def cv_plus_ridge():
+    (X, y), (new, _), folds = linear_data(20_000, 20), linear_data(10_000, 20, 1), KFold(10)
+    ours = measure(lambda: dc.cv_plus(Ridge(), X, y, new, cv=folds))
+    peer = measure(lambda: mapie_cross(Ridge(), X, y, new, folds), "MAPIE")
+    agree(ends(ours.result), peer.result, atol=5e-3)  # MAPIE's rank can be one off
+    yield Row(ours, peer, 50, most_bytes=0.5e9)
+
+
+@workload("cv-plus-large", "CV+, ridge, 1,000,000 x 20, 1,000,000 new rows")
+def cv_plus_large():
+    (X, y), (new, y_new) = linear_data(1_000_000, 20), linear_data(1_000_000, 20, 1)
+    ours = measure(lambda: dc.cv_plus(Ridge(), X, y, new))
+    agree(dc.evaluate(ours.result, y_new).coverage, 0.9, atol=0.002)
+    sample = measure(lambda: mapie_cross(Ridge(), X, y, new[:100], KFold(10)), "MAPIE, from 100 new rows")
+    fitting = measure(lambda: mapie_cross(Ridge(), X, y, new[:1], KFold(10)), "MAPIE")
+    sample.seconds = fitting.seconds + (sample.seconds - fitting.seconds) * len(new) / 99
+    yield Row(ours, sample, 50, most_bytes=2e9)
+
+
+@workload("features", "200,000 x 20, 50,000 new rows")
+def features():
+    from crepes import WrapClassifier
+    from mapie.classification import SplitConformalClassifier
+    from mapie.conformity_scores import AbsoluteConformityScore
+    from mapie.regression import ConformalizedQuantileRegressor, SplitConformalRegressor
+
+    (X, y), (new, _) = linear_data(200_000, 20), linear_data(50_000, 20, 1)
+    X[:, -1], new[:, -1] = np.arange(len(X)) % 7, np.arange(len(new)) % 7
+    train, parts = np.arange(len(X)) < len(X) // 2, first_half(X, y)
+
+    def compare(case, ours, peers, atol=2e-3):
+        found, peer = measure(ours), fastest(peers)
+        agree(found.result, peer.result, atol=atol)
+        return no_slower(found, peer, case)
+
+    def split(model=None, **options):
+        return ends(dc.split_conformal(model or Ridge(), X, y, new, split=train, **options))
+
+    signed = AbsoluteConformityScore(sym=False)
+    yield compare(
+        "signed",
+        lambda: split(score=dc.Signed()),
+        {"MAPIE": lambda: mapie_split(Ridge(), parts, new, conformity_score=signed)},
+    )
+    yield compare(
+        "by group",
+        lambda: split(by=19),
+        {"crepes": lambda: crepes_split(Ridge(), parts, new, mc=lambda rows: rows[:, -1])},
+    )
+    yield compare(
+        "shift, beside no shift",
+        lambda: split(shift=lambda rows: np.ones(len(rows))),
+        {"crepes": lambda: crepes_split(Ridge(), parts, new)},
+    )
+
+    fitted = Ridge().fit(X, y)
+    yield compare(
+        "fitted beforehand",
+        lambda: ends(dc.split_conformal(FrozenEstimator(fitted), X, y, new)),
+        {"MAPIE": lambda: SplitConformalRegressor(fitted).conformalize(X, y).predict_interval(new)[1][..., 0]},
+    )
+
+    low, high, middle = (
+        HistGradientBoostingRegressor(loss="quantile", quantile=q, max_iter=30, random_state=0)
+        for q in (0.05, 0.95, 0.5)
+    )
+
+    def mapie_quantiles():
+        band = ConformalizedQuantileRegressor(
+            [clone(model).fit(*parts[:2]) for model in (low, high, middle)], prefit=True
+        )
+        return band.conformalize(*parts[2:]).predict_interval(new, symmetric_correction=True)[1][..., 0]
+
+    yield compare("quantiles", lambda: split(middle, score=dc.Quantiles(low, high)), {"MAPIE": mapie_quantiles})
+    yield compare(
+        "jackknife+ on 2,000 rows",
+        lambda: ends(dc.cv_plus(Ridge(), X[:2000], y[:2000], new[:2000], cv="loo")),
+        {"MAPIE": lambda: mapie_cross(Ridge(), X[:2000], y[:2000], new[:2000], LeaveOneOut())},
+        atol=0.02,
+    )
+    yield compare(
+        "ConformalRegressor",
+        lambda: np.asarray(dc.ConformalRegressor(Ridge()).fit(X, y).predict(new)),
+        {"MAPIE": lambda: mapie_split(Ridge(), halves(X, y), new).mean(axis=1)},
+        atol=0.2,  # on different random splits
+    )
+
+    labels = np.digitize(y, [-2, 0, 2])
+    labelled = first_half(X, labels)
+
+    def sets(**options):
+        return dc.conformal_sets(LogisticRegression(), X, labels, new, split=train, **options).in_set.values.mean(
+            axis=0
+        )
+
+    def mapie_sets():
+        found = (
+            SplitConformalClassifier(LogisticRegression(), prefit=False).fit(*labelled[:2]).conformalize(*labelled[2:])
+        )
+        return found.predict_set(new)[1][..., 0].mean(axis=0)
+
+    def crepes_sets():
+        found = WrapClassifier(LogisticRegression())
+        found.fit(*labelled[:2])
+        found.calibrate(*labelled[2:], class_cond=True)
+        return found.predict_set(new, labels=False, confidence=0.9, smoothing=False).mean(axis=0)
+
+    yield compare("class sets", sets, {"MAPIE": mapie_sets})
+    yield compare("class sets by class", lambda: sets(by_class=True), {"crepes": crepes_sets})
