@@ -12,7 +12,8 @@ import numpy as np
 from daskconform.data.block import Block, take_rows
 from daskconform.engines.fits import Note, Recipe, cause_of
 from daskconform.engines.reader import MODELS, Outcome
-from daskconform.engines.refit.model import Model, Prefix, build, describe, fit_prefixes, fit_unit
+from daskconform.engines.refit.builder import Builder, build
+from daskconform.engines.refit.model import Model, Prefix, describe, fit_prefixes, fit_unit
 from daskconform.engines.refit.parts import Models, Rows, Tile
 from daskconform.engines.refit.pool import Pool
 from daskconform.engines.refit.saved import load_tiles, notes_of, save_tiles
@@ -101,6 +102,7 @@ def _fit_jobs(
     targets: dict[str, Block] | None,
     prefixes: Sequence[SharedPrefix],
 ) -> Iterator[list[_Fit]]:
+    builder = Builder(recipe)
     for fold, own in itertools.groupby(jobs, key=lambda job: job[0]):
         X, y = pool.training_rows(recipe, fold)
         rows = {name: Rows.of_target(recipe, name, block, fold) for name, block in (targets or {}).items()}
@@ -110,7 +112,7 @@ def _fit_jobs(
             stop_if_cancelled()
             known = given | {number: known[number] for number in unit.prefixes if number in known}
             try:
-                models = list(fit_unit(recipe, unit, X, y, known))
+                models = list(fit_unit(recipe, builder, unit, X, y, known))
             except Exception as error:
                 yield [_failed(recipe, "The fit", variant, fold, error, X) for variant in unit.variants]
             else:

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from daskconform.data.block import Features
 from daskconform.engines.fits import Note, Recipe
+from daskconform.engines.refit.builder import Builder
 from daskconform.engines.refit.building import seeded_clone
 from daskconform.engines.refit.leaving_out import Dropped, Held, addresses_columns, constant_model, fit_held
 from daskconform.engines.refit.sharing import Unit, cut_to
@@ -19,7 +20,7 @@ from daskconform.engines.variants import Subsets
 from daskconform.stats.spread import floored, spread_floor
 
 
-def _copy(X: Features) -> Features:
+def own_copy(X: Features) -> Features:
     # Rows are shared between fits, and may be the user's own: an estimator with copy=False must not get them.
     return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy()
 
@@ -29,7 +30,7 @@ class Model:
     """A fitted estimator, with the way that it is given its columns."""
 
     estimator: Any
-    view: Callable[[Features], Features] = _copy
+    view: Callable[[Features], Features] = own_copy
     prefixes: tuple[int, ...] = ()
     spread: Any = None
     floor: float = 0.0
@@ -42,13 +43,15 @@ class Model:
                 del transformed[stale]
             for (_, step), prefix in zip(estimator.steps, self.prefixes, strict=False):
                 if prefix not in transformed:
-                    transformed[prefix] = features if step in (None, "passthrough") else step.transform(_copy(features))
+                    transformed[prefix] = (
+                        features if step in (None, "passthrough") else step.transform(own_copy(features))
+                    )
                 features = transformed[prefix]
             estimator = _after(estimator, len(self.prefixes))
         values = response.read(estimator, self.view(features), y)
         if self.spread is None:
             return values
-        spread = floored(response.read(self.spread, _copy(X), y), self.floor)
+        spread = floored(response.read(self.spread, own_copy(X), y), self.floor)
         return np.column_stack([values, spread.astype(values.dtype)])
 
 
@@ -64,40 +67,37 @@ class Prefix:
     X: Features
 
 
-def build(recipe: Recipe, variant: int) -> Any:
-    family, member = recipe.variants.locate(variant)
-    return seeded_clone(family.template(member), recipe.seed, family.params(member))
-
-
 def fit_prefixes(pipeline: Pipeline, numbers: tuple[int, ...], X: Features, y: Any, known: dict[int, Prefix]) -> Prefix:
     """The longest of these prefixes, starting from the longest that is ``known``, which is added to."""
     start = max((depth + 1 for depth, number in enumerate(numbers) if number in known), default=0)
     prefix = known[numbers[start - 1]] if start else Prefix([], X)
     for depth in range(start, len(numbers)):
         step = pipeline[depth : depth + 1]
-        features = step.fit_transform(_copy(prefix.X), y.copy())
+        features = step.fit_transform(own_copy(prefix.X), y.copy())
         prefix = known[numbers[depth]] = Prefix([*prefix.steps, *step.steps], features)
     return prefix
 
 
-def fit_unit(recipe: Recipe, unit: Unit, X: Features, y: Any, known: dict[int, Prefix]) -> Iterator[Model]:
+def fit_unit(
+    recipe: Recipe, builder: Builder, unit: Unit, X: Features, y: Any, known: dict[int, Prefix]
+) -> Iterator[Model]:
     """The model of each of the unit's variants, in turn."""
-    model = _fit(recipe, unit, X, y, known)
+    with builder.fitting(unit.variants[0]) as estimator:
+        model = _fit(recipe, estimator, unit, X, y, known)
     for own in [model, *(replace(model, estimator=cut_to(model.estimator, size)) for size in unit.sizes)]:
         yield own if recipe.spread is None else _with_spread(own, recipe, X, y)
 
 
-def _fit(recipe: Recipe, unit: Unit, X: Features, y: Any, known: dict[int, Prefix]) -> Model:
-    estimator = build(recipe, unit.variants[0])
+def _fit(recipe: Recipe, estimator: Any, unit: Unit, X: Features, y: Any, known: dict[int, Prefix]) -> Model:
     if isinstance(estimator, FrozenEstimator):
         return Model(estimator)
     if unit.prefixes:
         prefix = fit_prefixes(estimator, unit.prefixes, X, y, known)
-        rest = estimator[len(unit.prefixes) :].fit(_copy(prefix.X), y.copy())
+        rest = estimator[len(unit.prefixes) :].fit(own_copy(prefix.X), y.copy())
         estimator.steps = [*prefix.steps, *rest.steps]
         return Model(estimator, prefixes=unit.prefixes)
     kept = recipe.variants.kept(np.array(unit.variants[:1]), recipe.schema.width)
-    view: Callable[[Features], Features] = _copy
+    view: Callable[[Features], Features] = own_copy
     if kept is not None and not kept.all():
         if kept.any() and addresses_columns(estimator):
             held = Held.of(X, np.flatnonzero(~kept[0]))
@@ -115,7 +115,7 @@ def _with_spread(model: Model, recipe: Recipe, X: Features, y: np.ndarray) -> Mo
     residuals = np.abs(y - prediction)
     floor = float(spread_floor(residuals.mean(), np.abs(y).mean(), prediction.dtype.type))
     spread = seeded_clone(recipe.spread, recipe.seed)
-    spread.fit(_copy(X), residuals)
+    spread.fit(own_copy(X), residuals)
     return replace(model, spread=spread, floor=floor)
 
 
