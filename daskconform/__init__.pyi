@@ -26,6 +26,7 @@ from .errors import TooLargeError as TooLargeError
 from .estimators.conformal_regressor import ConformalRegressor as ConformalRegressor
 from .estimators.cvc_search import CVCSearch as CVCSearch
 from .graph.plan import Plan as Plan
+from .learners.streamed import Streamed as Streamed
 from .plots import plot as plot
 from .store.results import open_result as open_result
 from .store.status import Status as Status

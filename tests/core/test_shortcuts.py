@@ -1,5 +1,6 @@
 """Each shortcut against ``engine="refit"``."""
 
+import dask
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,10 +12,10 @@ from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeRegressor, ExtraTreeClassifier
 
 import daskconform as dc
-from tests.core.helpers import ANALYSES, CountedStep, assert_same_numbers, regression
+from tests.core.helpers import ANALYSES, CountedStep, assert_same_numbers, frame, regression
 
 EXACT = {"tol": 1e-12, "max_iter": 20_000}
 X, Y = regression()
@@ -95,6 +96,24 @@ def test_linear_and_other_candidates_mix():
     fast, literal = (dc.cvc(candidates, X, Y, random_state=0, engine=engine) for engine in ("auto", "refit"))
     assert fast.engine == "linear+refit"
     assert_same_numbers(fast, literal)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("model", [DecisionTreeRegressor(), ExtraTreeClassifier(min_samples_leaf=3)])
+def test_trees_that_skip_cloning_and_checks(model, gaps):
+    rows = frame(np.where(X > (2 if gaps else 9), np.nan, X)).assign(count=np.arange(120) % 4)
+    y = Y if isinstance(model, DecisionTreeRegressor) else np.where(Y > 0, "up", "down")
+    candidates = dc.grid(model, max_depth=range(1, 9), max_features=[1, 2, None], random_state=[None, 4])
+    candidates += dc.subsets(model, ["a", "count"])
+    fast, literal = (dc.cvc(candidates, rows, y, cv=2, random_state=0, engine=e) for e in ("auto", "refit"))
+    assert_same_numbers(fast, literal)
+
+
+def test_an_invalid_value_among_valid_ones_is_still_refused():
+    candidates = dc.grid(DecisionTreeRegressor(), min_samples_leaf=range(1, 40), max_depth=[1, -1, 2])
+    with dask.config.set(scheduler="synchronous"):
+        result = dc.cvc(candidates, X, Y, cv=2, on_error="exclude")
+    assert ["'max_depth' parameter" in error for error in result.error.values] == [False, True, False] * 39
 
 
 def assert_shared(candidates, X, y, fits):

@@ -14,6 +14,7 @@ from daskconform.engines.refit.builder import Builder
 from daskconform.engines.refit.building import seeded_clone
 from daskconform.engines.refit.leaving_out import Dropped, Held, addresses_columns, constant_model, fit_held
 from daskconform.engines.refit.sharing import Unit, cut_to
+from daskconform.engines.refit.trees import Unchecked, is_plain_tree
 from daskconform.engines.refit.usage import usage
 from daskconform.engines.responses import Response
 from daskconform.engines.variants import Subsets
@@ -25,6 +26,10 @@ def own_copy(X: Features) -> Features:
     return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy()
 
 
+def _as_given(X: Features) -> Features:
+    return X
+
+
 @dataclass
 class Model:
     """A fitted estimator, with the way that it is given its columns."""
@@ -34,10 +39,11 @@ class Model:
     prefixes: tuple[int, ...] = ()
     spread: Any = None
     floor: float = 0.0
+    unchecked: bool = False
 
     def read(self, response: Response, X: Features, y: Any, transformed: dict[int, Features]) -> np.ndarray:
         """``transformed`` carries the output of shared first steps for these rows from one model to the next."""
-        estimator, features = self.estimator, X
+        estimator, features = Unchecked(self.estimator) if self.unchecked else self.estimator, X
         if self.prefixes:
             for stale in transformed.keys() - set(self.prefixes):
                 del transformed[stale]
@@ -102,12 +108,13 @@ def _fit(recipe: Recipe, estimator: Any, unit: Unit, X: Features, y: Any, known:
         if kept.any() and addresses_columns(estimator):
             held = Held.of(X, np.flatnonzero(~kept[0]))
             return Model(fit_held(estimator, held, X, y), held)
-        view, estimator = (
-            Dropped(np.flatnonzero(kept[0])),
-            estimator if kept.any() else constant_model(estimator),
-        )
-    estimator.fit(view(X), y.copy())
-    return Model(estimator, view)
+        view = Dropped(np.flatnonzero(kept[0]))
+        estimator = estimator if kept.any() else constant_model(estimator)
+    unchecked = is_plain_tree(recipe, estimator)
+    if unchecked and view is own_copy:
+        view = _as_given
+    (Unchecked(estimator) if unchecked else estimator).fit(view(X), y.copy())
+    return Model(estimator, view, unchecked=unchecked)
 
 
 def _with_spread(model: Model, recipe: Recipe, X: Features, y: np.ndarray) -> Model:
