@@ -16,6 +16,8 @@ FIRST_STEPS = (0.6, 1.2, 2.0, 4.0, 10.0, 100.0, 10_000.0)
 WIDER_STEPS = (1e6, 1e8)
 #: How many probes interpolation may cost beyond plain bisection.
 _SPARE_PROBES = 3
+#: Of the width asked for. No first probe is a whole number of such steps out.
+_STEP = math.pi / 3.15
 
 Margin = Callable[[float], float]
 
@@ -68,7 +70,7 @@ class _Search:
         while inner > centre and outer - centre > 4 * (inner - centre) >= scale:
             trial = centre + math.sqrt(inner - centre) * math.sqrt(outer - centre)
             inner, outer = (trial, outer) if self.accepts(trial) else (inner, trial)
-        return self.narrow(inner, outer, width)
+        return self.narrow(inner, outer, centre, _STEP * width)
 
     def climb(self, centre: float, width: float) -> float | None:
         """Close in on the best margin. None once a value is accepted, else the probe just above the best."""
@@ -85,28 +87,27 @@ class _Search:
             if any(accepted):
                 return None
 
-    def narrow(self, inner: float, outer: float, width: float) -> float:
-        """Shrink the bracket between an accepted and a rejected value to ``width``, and give its outer end.
+    def narrow(self, inner: float, outer: float, centre: float, step: float) -> float:
+        """Shrink the bracket between an accepted and a rejected value to one step, and give its outer end.
 
-        Probes follow the margin's interpolated root, but stay close enough to the middle to keep the
-        worst case of bisection, as in the ITP method of Oliveira and Takahashi (2020).
+        Probes lie a whole number of steps from the centre, so that the end does not depend on the route to
+        it. They follow the margin's interpolated root, but stay close enough to the middle to keep the worst
+        case of bisection, as in the ITP method of Oliveira and Takahashi (2020).
         """
-        bisections = math.ceil(math.log2(max((outer - inner) / width, 1.0)))
-        allowed = 0.999 * width * 2.0 ** (bisections + _SPARE_PROBES)
-        while outer - inner > width and (middle := _between(inner, outer)) is not None:
-            allowed /= 2
-            trial = self.root(inner, outer)
-            if trial - inner < 0.9 * width:
-                trial = inner + 0.99 * width
-            elif outer - trial < 0.9 * width:
-                trial = outer - 0.99 * width
+        step = max(step, math.ulp(max(abs(inner), abs(outer), abs(centre))))
+        low, high = math.floor((inner - centre) / step), math.ceil((outer - centre) / step)
+        allowed = 2 ** ((high - low - 1).bit_length() + _SPARE_PROBES)
+        while high - low > 1:
+            allowed //= 2
+            aim, middle = (self.root(inner, outer) - centre) / step, (low + high) // 2
+            # A probe just past the root, seen from the nearer end, leaves a short bracket.
+            steps = middle if math.isnan(aim) else math.ceil(aim) if aim < middle else math.floor(aim)
+            steps = min(max(steps, low + 1, high - allowed), high - 1, low + allowed)
+            trial = min(max(centre + steps * step, inner), outer)
+            if self.accepts(trial):
+                inner, low = trial, steps
             else:
-                # A probe just past the root, seen from the nearer end, leaves a short bracket.
-                trial += math.copysign(width / 4, middle - trial)
-            trial = min(max(trial, outer - allowed), inner + allowed)
-            if not inner < trial < outer:
-                trial = middle
-            inner, outer = (trial, outer) if self.accepts(trial) else (inner, trial)
+                outer, high = trial, steps
         return outer
 
     def root(self, inner: float, outer: float) -> float:

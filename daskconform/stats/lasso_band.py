@@ -36,7 +36,7 @@ class LassoBand:
         """For a centred row: its ends, shaped (2, rank), and the training rows at or above it at each trial."""
         n = len(self.rows)
         ends, counts = np.zeros((2, len(self.ranks))), np.full(len(trials), n)
-        narrowed = self._near_rows(x)
+        narrowed = self._near_rows(x) if self.ranks else (*self._all_rows, 0.0)
         near, watched = self._all_rows if narrowed is None or len(trials) else narrowed[:2]
         if narrowed is None:
             levels = self._horizon.levels(x, n + 1 - max(self.ranks), self.slack)

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import Lasso, LinearRegression, Ridge
+from sklearn.linear_model import Lasso, LinearRegression, Ridge, _ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -20,6 +20,8 @@ from sklearn.svm import SVR
 import daskconform as dc
 from daskconform.engines.full import streamed
 from tests.full.literal import regression
+
+REFITTED = Ridge(solver="lsqr")
 
 
 def in_blocks(X, y, X_new):
@@ -31,24 +33,20 @@ def assert_same(one, other):
     xr.testing.assert_allclose(one.compute(), other.compute(), rtol=1e-8, atol=1e-9)
 
 
-class Counted(Ridge):
-    """Counts its fits, and fails once they are used up."""
-
-    def fit(self, X, y):
-        with BUDGET.lock:
-            if BUDGET.fits >= BUDGET.allowed:
-                raise RuntimeError("out of fits")
-            BUDGET.fits += 1
-        return super().fit(X, y)
-
-
-BUDGET = SimpleNamespace(lock=threading.Lock(), fits=0, allowed=np.inf)
-
-
 @pytest.fixture
-def budget():
-    BUDGET.fits, BUDGET.allowed = 0, np.inf
-    return BUDGET
+def budget(monkeypatch):
+    """Counts Ridge's fits, which fail once those allowed are used up."""
+    budget, lock, fit = SimpleNamespace(fits=0, allowed=np.inf), threading.Lock(), _ridge._ridge_regression
+
+    def counted(*arguments, **options):
+        with lock:
+            if budget.fits >= budget.allowed:
+                raise RuntimeError("out of fits")
+            budget.fits += 1
+        return fit(*arguments, **options)
+
+    monkeypatch.setattr(_ridge, "_ridge_regression", counted)
+    return budget
 
 
 @pytest.mark.parametrize("estimator", [Ridge(), Lasso(0.1), KNeighborsRegressor(), SVR()])
@@ -77,7 +75,7 @@ def test_streaming_with_far_rows(estimator, room, monkeypatch):
     X_new *= np.array([1, 1, 30, 300, 1500, 1e5])[:, None]
     whole = dc.full_conformal(estimator, X, y, X_new, alpha=[0.05, 0.5])
     assert np.isfinite(whole.upper[:4]).all()
-    assert np.isinf(whole.upper[5]).all()
+    assert np.isinf(whole.upper[5]).all() == isinstance(estimator, Ridge)  # a scaler tames a far row
     assert_same(dc.full_conformal(estimator, *in_blocks(X, y, X_new), alpha=[0.05, 0.5]), whole)
 
 
@@ -135,13 +133,13 @@ def test_on_a_cluster_into_a_store(estimator, client, tmp_path):
 
 
 def test_few_fits_a_row(budget):
-    dc.full_conformal(Counted(), *regression(0, 200, new=5), random_state=0)
-    assert budget.fits <= 2 + 5 * 22
+    dc.full_conformal(REFITTED, *regression(0, 200, new=5), random_state=0)
+    assert 5 * 15 < budget.fits <= 2 + 5 * 22
 
 
 @pytest.mark.parametrize(("new", "lost"), [(1, 3), (5, 25)])
 def test_resuming_repeats_only_unfinished_fits(new, lost, budget, tmp_path):
-    arguments, store = (Counted(), *regression(0, new=new)), tmp_path / "run.zarr"
+    arguments, store = (REFITTED, *regression(0, new=new)), tmp_path / "run.zarr"
     undisturbed = dc.full_conformal(*arguments, random_state=0)
     needed, budget.fits, budget.allowed = budget.fits, 0, budget.fits * 3 // 4
     with dask.config.set(scheduler="sync"), pytest.raises(dc.FitError, match="out of fits"):

@@ -15,7 +15,8 @@ from daskconform.engines.fits import cause_of
 from daskconform.engines.full.question import Question
 from daskconform.engines.full.shortcuts import Parts
 from daskconform.engines.refit.building import seeded_clone
-from daskconform.engines.refit.model import _copy, build
+from daskconform.engines.refit.builder import build
+from daskconform.engines.refit.model import own_copy
 from daskconform.errors import FitError
 from daskconform.graph.context import stop_if_cancelled
 from daskconform.stats.rounding import tolerance
@@ -39,11 +40,11 @@ class Augmented:
         self.fitted_on = self.predicted_on = self.X
         if self.parts.first is not None:
             with self._named("The fit"):
-                self.fitted_on = self.parts.first.fit_transform(_copy(self.X))
+                self.fitted_on = self.parts.first.fit_transform(own_copy(self.X))
                 # Step by step, since a Pipeline that ends in "passthrough" cannot tell that it is fitted.
                 for _, step in self.parts.first.steps:
                     if step not in (None, "passthrough"):
-                        self.predicted_on = step.transform(_copy(self.predicted_on))
+                        self.predicted_on = step.transform(own_copy(self.predicted_on))
 
     def y(self, trial: float) -> np.ndarray:
         y = self._y.copy()
@@ -94,8 +95,8 @@ class Augmented:
         return residuals / spread, (residuals[new] - slack) / spread[new]
 
     def _fit(self, estimator: Any, fitted_on: Features, predicted_on: Features, y: np.ndarray) -> np.ndarray:
-        estimator.fit(_copy(fitted_on), y.copy())
-        values = self.question.recipe.response.read(estimator, _copy(predicted_on), y)
+        estimator.fit(own_copy(fitted_on), y.copy())
+        values = self.question.recipe.response.read(estimator, own_copy(predicted_on), y)
         if not np.isfinite(values).all():
             raise ValueError("it gave a non-finite prediction")
         return values
