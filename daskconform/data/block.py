@@ -52,7 +52,7 @@ def _needs_casting(X: Features) -> bool:
 
 
 def take_rows(X: Features, rows: np.ndarray | slice) -> Features:
-    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+    return X.iloc[rows] if isinstance(X, pd.DataFrame | pd.Series) else X[rows]
 
 
 def take_columns(X: Features, columns: np.ndarray | Sequence[int]) -> Features:

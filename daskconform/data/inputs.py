@@ -96,7 +96,8 @@ def _read(X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, comp
         table.levels = unique_levels([column_values(features, schema.position(wants.by, "by"))])
     if wants.digests:
         X_digest = sum((Digest.of(table.block(i).X) for i in range(table.blocks)), Digest())
-        others = {"y": whole.y, "index": index if whole.y is None else None}
+        plain = index is None or (index.name is None and index.equals(pd.RangeIndex(len(whole))))
+        others = {"y": whole.y, "index": None if plain else index}
         table.digests = {"X": X_digest} | {name: Digest.of(v) for name, v in others.items() if v is not None}
     return table
 

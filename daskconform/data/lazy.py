@@ -43,6 +43,8 @@ class Partitions:
             collection = collection.optimize()
             tasks = collection.__dask_graph__()
         graph = convert_legacy_graph(dict(tasks))
+        # from_delayed leaves aliases that name their target as their own key, which breaks later fusion.
+        graph |= {key: Alias(key, node.target) for key, node in graph.items() if isinstance(node, Alias)}
         return cls(graph, [_inline(key, graph) for key in flatten(collection.__dask_keys__())], collection)
 
 

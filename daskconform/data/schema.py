@@ -22,18 +22,21 @@ class Schema:
     names: tuple[Hashable, ...]
     numeric: np.ndarray
     is_frame: bool
+    kinds: tuple[str, ...]  # each column's type, the same whichever library read it
     target: Hashable | None = None  # the column of the input that was taken out as y
 
     @classmethod
     def of(cls, X: Features, argument: str, target: Hashable | None = None) -> "Schema":
         if not isinstance(X, pd.DataFrame):
             dense_numbers = not sparse.issparse(X) and X.dtype.kind in "biuf"
-            return cls(tuple(range(X.shape[1])), np.full(X.shape[1], dense_numbers), False)
+            return cls(
+                tuple(range(X.shape[1])), np.full(X.shape[1], dense_numbers), False, (_kind(X.dtype),) * X.shape[1]
+            )
         if not X.columns.is_unique:
             repeated = [name for name, count in Counter(X.columns).items() if count > 1]
             raise InputError(f"{argument} has more than one column named {list_names(repeated)}.")
         numeric = [dtype.kind in "biuf" and not isinstance(dtype, pd.SparseDtype) for dtype in X.dtypes]
-        return cls(tuple(X.columns), np.array(numeric, dtype=bool), True, target)
+        return cls(tuple(X.columns), np.array(numeric, dtype=bool), True, tuple(map(_kind, X.dtypes)), target)
 
     @property
     def width(self) -> int:
@@ -65,6 +68,12 @@ class Schema:
             "which this estimator does not take. Impute them, as with a SimpleImputer in a Pipeline, "
             "or drop those rows."
         )
+
+
+def _kind(dtype: Any) -> str:
+    if dtype.kind in "biuf":
+        return getattr(dtype, "numpy_dtype", dtype).name
+    return "category" if dtype.name == "category" else "text" if dtype.kind in "OUT" else dtype.kind
 
 
 def list_names(names: Iterable[Any], most: int = 8) -> str:

@@ -8,6 +8,7 @@ from daskconform.engines.fits import Fits
 from daskconform.engines.fitted import Fitted
 from daskconform.engines.linear.engine import LinearEngine
 from daskconform.engines.refit.engine import RefitEngine
+from daskconform.engines.streamed.engine import StreamedEngine
 from daskconform.graph.resources import Resources
 from daskconform.graph.run import Run
 from daskconform.graph.steps import Step
@@ -30,7 +31,7 @@ class Engine(Protocol):
         """Fit them on every fold, and add their outcomes and notes to ``fitted``."""
 
 
-ENGINES: list[type[Engine]] = [LinearEngine, RefitEngine]
+ENGINES: list[type[Engine]] = [LinearEngine, StreamedEngine, RefitEngine]
 
 
 class Fitter:

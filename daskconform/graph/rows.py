@@ -39,19 +39,22 @@ def map_rows(
     stage = run.stage(label)
     index = table.index_like if isinstance(table, LazyTable) else None
     if index is not None:
-        outputs = {**outputs, ROW_INDEX: ((), plain_labels(index).dtype)}
-        function, arguments = _with_index, [function, outputs[ROW_INDEX][1], *arguments]
+        # Any partition of a nullable index may hold a gap, which only text can show.
+        nullable = index.dtype.kind in "iuf" and not isinstance(index.dtype, np.dtype)
+        dtype = plain_labels(index.astype(object) if nullable else index).dtype
+        outputs = {**outputs, ROW_INDEX: ((), dtype)}
+        function, arguments = _with_index, [function, dtype, *arguments]
     parts = [part for i in range(table.blocks) for part in add_block(stage, table, i, function, arguments, width)]
     if not table.lazy:
         values = stage.gather(parts)
         return {name: np.concatenate([part[name] for part in values]) for name in outputs}
     graph, lengths, arrays = stage.graph(), tuple(np.diff(table.bounds).tolist()), {}
-    for name, (shape, dtype) in outputs.items():
+    for name, (shape, kind) in outputs.items():
         array = f"{name}-{uuid.uuid4().hex}"
         keys = [(array, i, *[0] * len(shape)) for i in range(len(parts))]
         picks = {key: Task(key, operator.getitem, part, name) for key, part in zip(keys, parts, strict=True)}
         chunks = (lengths, *((size,) for size in shape))
-        arrays[name] = da.Array(graph | picks, array, chunks, meta=np.empty((0,) * len(chunks), dtype=dtype))
+        arrays[name] = da.Array(graph | picks, array, chunks, meta=np.empty((0,) * len(chunks), dtype=kind))
     return arrays
 
 

@@ -156,3 +156,20 @@ def test_rows_keep_their_labels():
         result = dc.split_conformal(Ridge(), frame(X), Y, rows)
         assert result["row"].values.tolist() == list("wxyz")
         assert (result["row"].chunks is not None) == (rows is not new)
+
+
+@pytest.mark.parametrize("index", [np.arange(120)[::-1], [f"r{i}" for i in range(120)], [0, 1] * 60])
+@pytest.mark.parametrize("name", [*EVERY, "by"])
+def test_the_index_never_decides_a_number(name, index):
+    def by_group(estimator, rows, y, new, **options):
+        return dc.split_conformal(estimator, rows, y, new, by="d", shift=lambda rows: 1 + rows.d, **options)
+
+    rows, y = frame(X).assign(d=Y > 0), Y.round() if name == "sets" else Y
+    results = [EVERY.get(name, by_group)(Ridge(), own, y, own, random_state=0) for own in (rows, rows.set_axis(index))]
+    assert_same_numbers(*results)
+
+
+def test_a_frame_from_delayed_with_gaps_in_its_index():
+    rows = frame(X[:4]).set_axis(pd.Index([1, None, 3, 4], dtype="Int64", name="id"))
+    lazy = dd.from_delayed([dask.delayed(rows[:2]), dask.delayed(rows[2:])], meta=rows[:0], verify_meta=False)
+    assert dc.split_conformal(Ridge(), frame(X), Y, lazy).compute()["row"].values.tolist() == ["1", "<NA>", "3", "4"]

@@ -26,7 +26,7 @@ class Groups:
 
     def codes(self, block: Block, rows: np.ndarray | slice) -> np.ndarray:
         """-1 for a value that is not among the levels."""
-        return level_codes(self.levels, take_rows(pd.Series(column_values(block.X, self.position)), rows))
+        return level_codes(self.levels, take_rows(column_values(block.X, self.position), rows))
 
 
 def held_out_scores(block: Block, reader: Reader, score: Score, groups: Any = None) -> Iterator[tuple[np.ndarray, Any]]:

@@ -38,7 +38,7 @@ class Batch:
 
 
 @dataclass
-class _Fit:
+class Fit:
     note: Note
     values: dict[str, tuple[np.ndarray, np.ndarray]]  # positions and predictions, by target
     model: Model | None = None
@@ -75,11 +75,11 @@ def fit_batch(
     outcomes = list(_saved_by_earlier_try(*saving)) if saving else []
     done = {note[:2] for outcome in outcomes for note in outcome.notes}
     jobs = [(fold, unit) for fold, unit in batch.jobs if (fold, unit.variants[0]) not in done]
-    fresh: list[_Fit] = []
+    fresh: list[Fit] = []
 
     def put_away() -> None:
         if fresh:
-            outcomes.append(_as_outcome(fresh))
+            outcomes.append(as_outcome(fresh))
             fresh.clear()
             if saving and targets:
                 _save(saving[0], f"{saving[1]}-{len(outcomes) - 1}", outcomes[-1], targets)
@@ -101,7 +101,7 @@ def _fit_jobs(
     jobs: Sequence[tuple[int, Unit]],
     targets: dict[str, Block] | None,
     prefixes: Sequence[SharedPrefix],
-) -> Iterator[list[_Fit]]:
+) -> Iterator[list[Fit]]:
     builder = Builder(recipe)
     for fold, own in itertools.groupby(jobs, key=lambda job: job[0]):
         X, y = pool.training_rows(recipe, fold)
@@ -114,21 +114,21 @@ def _fit_jobs(
             try:
                 models = list(fit_unit(recipe, builder, unit, X, y, known))
             except Exception as error:
-                yield [_failed(recipe, "The fit", variant, fold, error, X) for variant in unit.variants]
+                yield [failed(recipe, "The fit", variant, fold, error, X) for variant in unit.variants]
             else:
                 sample = None if targets else take_rows(pool.X, slice(1)), pool.y[:1]
-                yield [_use(recipe, m, v, fold, rows, sample) for v, m in zip(unit.variants, models, strict=True)]
+                yield [use(recipe, m, v, fold, rows, sample) for v, m in zip(unit.variants, models, strict=True)]
 
 
-def _failed(recipe: Recipe, what: str, variant: int, fold: int, error: Exception, X: Any = None) -> _Fit:
+def failed(recipe: Recipe, what: str, variant: int, fold: int, error: Exception, X: Any = None) -> Fit:
     named = isinstance(error, DaskconformError) and what == "The prediction"
     failure = error if named else recipe.failure(what, variant, fold, cause_of(error), X)
     if not recipe.exclude:
         raise failure from (error.__cause__ if named else error)
-    return _Fit(Note(fold, variant, error=str(failure)), {})
+    return Fit(Note(fold, variant, error=str(failure)), {})
 
 
-def _use(recipe: Recipe, model: Model, variant: int, fold: int, rows: dict[str, Rows], sample: tuple[Any, Any]) -> _Fit:
+def use(recipe: Recipe, model: Model, variant: int, fold: int, rows: dict[str, Rows], sample: tuple[Any, Any]) -> Fit:
     what = "The prediction"
     try:
         values = {name: (own.positions, own.predict(recipe, model, variant, fold)) for name, own in rows.items()}
@@ -136,8 +136,8 @@ def _use(recipe: Recipe, model: Model, variant: int, fold: int, rows: dict[str, 
         what = "The complexity"
         note = describe(recipe, model, Note(fold, variant, single=any(v.dtype == np.float32 for v in seen)))
     except Exception as error:
-        return _failed(recipe, what, variant, fold, error)
-    return _Fit(note, values, None if rows else model)
+        return failed(recipe, what, variant, fold, error)
+    return Fit(note, values, None if rows else model)
 
 
 def _probe(recipe: Recipe, model: Model, X: Any, y: Any) -> list[np.ndarray]:
@@ -148,7 +148,7 @@ def _probe(recipe: Recipe, model: Model, X: Any, y: Any) -> list[np.ndarray]:
         return []
 
 
-def _as_outcome(fits: Sequence[_Fit]) -> Outcome:
+def as_outcome(fits: Sequence[Fit]) -> Outcome:
     parts: dict[str, list[Any]] = defaultdict(list)
     for fold, group in itertools.groupby([fit for fit in fits if not fit.note.error], key=lambda fit: fit.note.fold):
         own = list(group)

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 
 from daskconform.data.seeds import derived_seed
+from daskconform.learners.streamed import Streamed
 
 _seed_for = functools.lru_cache(maxsize=1024)(derived_seed)
 
@@ -53,8 +54,8 @@ def components(estimator: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def final_step(estimator: Any) -> Any:
-    while isinstance(estimator, Pipeline):
-        estimator = estimator.steps[-1][1]
+    while isinstance(estimator, Pipeline | Streamed):
+        estimator = estimator.steps[-1][1] if isinstance(estimator, Pipeline) else estimator.estimator
     return estimator
 
 
