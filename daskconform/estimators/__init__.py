@@ -1,1 +1,1 @@
-"""scikit-learn estimators over the analyses."""
+"""The analyses as scikit-learn estimators, which fit now and predict later."""

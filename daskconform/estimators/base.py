@@ -1,0 +1,140 @@
+"""What the estimators share: scikit-learn's input conventions, and prediction that is lazy on Dask input."""
+
+import functools
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import Tags, check_array, column_or_1d, get_tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from daskconform.data.block import Features
+from daskconform.data.form import Form
+from daskconform.data.schema import Schema
+from daskconform.errors import FitError, InputError
+
+
+class Wrapper(MetaEstimatorMixin, BaseEstimator):
+    """An estimator around `estimator`. Frames and Dask collections pass as they are."""
+
+    estimator: Any
+    predict: Callable[..., Any]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            inner = get_tags(self.estimator).input_tags
+            tags.input_tags.sparse, tags.input_tags.allow_nan = inner.sparse, inner.allow_nan
+        return tags
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if not (np.isscalar(y) or _is_labelled_or_lazy(y)):
+            y = column_or_1d(y, warn=True)
+        return X if _is_labelled_or_lazy(X) else _as_array(X), y
+
+    def _remember(self, schema: Schema) -> None:
+        self._schema = schema
+        self.n_features_in_ = schema.width
+        self.__dict__.pop("feature_names_in_", None)
+        if schema.is_frame and all(isinstance(name, str) for name in schema.names):
+            self.feature_names_in_ = np.array(schema.names, dtype=object)
+
+    def _new_data(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if isinstance(X, xr.DataArray) and X.ndim == 2 and X.dims[1] in X.indexes:
+            names = list(X.indexes[X.dims[1]])
+            return (
+                pd.DataFrame(X.data, columns=names)
+                if X.chunks is None
+                else dd.from_dask_array(X.data.rechunk({1: -1}), names)
+            )
+        X = X.data if isinstance(X, xr.DataArray) else X
+        if _is_labelled_or_lazy(X) and X.ndim == 2:
+            return X
+        if dask.is_dask_collection(X):
+            raise ValueError(f"X must have two dimensions, rows and columns, but it has {X.ndim}.")
+        return validate_data(self, _as_array(X), reset=False, skip_check_array=True)
+
+    def _score_of(self, metric: Callable[..., Any], X: Any, y: Any, sample_weight: Any) -> float:
+        y = X[y] if np.isscalar(y) else y
+        return float(metric(_in_memory(y), _in_memory(self.predict(X)), sample_weight=_in_memory(sample_weight)))
+
+    def _map_rows(
+        self, function: Callable[[Features], np.ndarray], X: Any, shape: tuple[int, ...] = (), dtype: Any = float
+    ) -> Any:
+        """Apply `function` to `X` in the training rows' form. `shape` and `dtype` describe a lazy row's value."""
+        form = Form(like=self._schema, from_dask=dask.is_dask_collection(X))
+        if not form.from_dask:
+            with scikit_learn_errors():
+                return function(form.split(X)[0])
+        is_array = isinstance(X, da.Array)
+        form.split(np.empty((0, X.shape[1])) if is_array else X._meta)  # Wrong columns fail now, not on compute.
+        apply = functools.partial(_on_partition, function, form, shape, dtype)
+        # With a key of its own, the model is in the graph once and not in each task.
+        shared = dask.delayed(apply, name=f"model-{uuid.uuid4().hex}", traverse=False)
+        meta = np.empty((0, *shape), dtype)
+        if is_array:
+            X, axes = X.rechunk({1: -1}), dict(zip("ab", shape, strict=False))
+            out = "i" + "".join(axes)
+            return da.blockwise(_call, out, X, "ij", shared, None, new_axes=axes, concatenate=True, meta=meta)
+        blocks = [dask.delayed(_call)(partition, shared) for partition in X.to_delayed()]
+        return da.concatenate([da.from_delayed(block, (np.nan, *shape), meta=meta) for block in blocks])
+
+
+class _FitValueError(FitError, ValueError):
+    pass
+
+
+class _FitTypeError(FitError, TypeError):
+    pass
+
+
+@contextmanager
+def scikit_learn_errors() -> Iterator[None]:
+    """Callers of an estimator catch the ValueError or TypeError that the inner one raised, so stay of that type."""
+    try:
+        yield
+    except FitError as error:
+        if not isinstance(cause := error.__cause__, ValueError | TypeError):
+            raise
+        raise (_FitValueError if isinstance(cause, ValueError) else _FitTypeError)(*error.args) from cause
+
+
+def require_two_rows(rows: int) -> None:
+    if rows == 1:
+        raise InputError("X has 1 sample, and some rows must be held out.")
+
+
+def _call(partition: Any, function: Callable[[Any], np.ndarray]) -> np.ndarray:
+    return function(partition)
+
+
+def _on_partition(function: Callable, form: Form, shape: tuple[int, ...], dtype: Any, partition: Any) -> np.ndarray:
+    if partition.shape[0] == 0:
+        return np.empty((0, *shape), dtype)
+    return np.asarray(function(form.split(partition)[0]), dtype)
+
+
+def _in_memory(values: Any) -> Any:
+    return values.compute() if dask.is_dask_collection(values) else values
+
+
+def _is_labelled_or_lazy(values: Any) -> bool:
+    return isinstance(values, pd.DataFrame | pd.Series | xr.DataArray) or dask.is_dask_collection(values)
+
+
+def _as_array(X: Any) -> Any:
+    """Check the shape. Whether text and missing values will do is for the inner estimator to say."""
+    X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
