@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import operator
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -13,6 +12,7 @@ from sklearn.base import clone
 
 import daskconform as dc
 from daskconform.cli import cluster, export, inputs, messages, models
+from daskconform.cli.candidates import candidates
 from daskconform.cli.show import present
 from daskconform.errors import InputError
 
@@ -78,15 +78,9 @@ def _loco(args: argparse.Namespace, data: inputs.Data, chosen: list[models.Model
 def _cvc(args: argparse.Namespace, data: inputs.Data, chosen: list[models.Model]) -> Analysis:
     if len(chosen) == 1 and not chosen[0].grid:
         raise InputError("cvc compares models: add --grid NAME=VALUES, or a second --model.")
-    families = []
-    for model in chosen:
-        estimator = model.for_data(data.text, data.has_missing)
-        prefix = "" if estimator is model.estimator else "model__"
-        families.append(dc.grid(estimator, **{prefix + name: values for name, values in model.grid.items()}))
     options = _given(args, "cv", "loss", "n_bootstrap", "on_error")
-    return functools.partial(
-        dc.cvc, functools.reduce(operator.add, families), data.frame, data.target.name, **options
-    )
+    compared = candidates(chosen, data.text, data.has_missing)
+    return functools.partial(dc.cvc, compared, data.frame, data.target.name, **options)
 
 
 def _run(args: argparse.Namespace, build: Callable[..., Analysis]) -> int:
@@ -105,9 +99,7 @@ def _run(args: argparse.Namespace, build: Callable[..., Analysis]) -> int:
         if not args.quiet:
             messages.note(data.summary())
         chosen = _models_for(args, data)
-        data = data.prepared(
-            as_numbers=not all(model.ready for model in chosen), classes=chosen[0].classifies
-        )
+        data = data.prepared(as_numbers=not all(model.ready for model in chosen), classes=chosen[0].classifies)
         plan_for = functools.partial(
             build(args, data, chosen),
             **_given(args, "alpha", "store", "max_train_rows", "engine"),

@@ -40,9 +40,7 @@ class _Parser(argparse.ArgumentParser):
 class _ForLatestModel(argparse.Action):
     """`--param` and `--grid` belong to the `--model` before them, or else to the first."""
 
-    def __call__(
-        self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None
-    ) -> None:
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
         models = namespace.models = namespace.models or [ModelRequest()]
         if flag != "--model":
             (models[-1].param if flag == "--param" else models[-1].grid).append(value)
@@ -87,6 +85,7 @@ def _add_demo(commands: Any) -> argparse.ArgumentParser:
     parser = _command(commands, "demo", summary, "[--out DIR]", "--out demo")
     help_out = "the folder for stores and pictures (default: %(default)s)"
     parser.add_argument("--out", default="daskconform-demo", metavar="DIR", help=help_out)
+    parser.add_argument("--overwrite", action="store_true", help="replace different runs that are stored there")
     return parser
 
 
@@ -156,9 +155,7 @@ def _add_cvc(commands: Any) -> argparse.ArgumentParser:
         help="values to compare for the --model before it: 1,2,5 or 1..8 or log:FIRST:LAST:COUNT (repeatable)",
     )
     add("--alpha", type=_share, help="the chance of leaving out the best model (default: 0.05)")
-    add(
-        "--cv", type=_folds, metavar="FOLDS", help="a number, or the training share of one split (default: 5)"
-    )
+    add("--cv", type=_folds, metavar="FOLDS", help="a number, or the training share of one split (default: 5)")
     add("--loss", choices=_LOSSES, help="(default: squared, or log for classes)")
     add("--bootstrap", type=_whole(1), dest="n_bootstrap", metavar="N", help="draws (default: 1000)")
     add("--on-error", choices=["raise", "exclude"], help="exclude goes on without a model whose fit fails")
@@ -217,9 +214,7 @@ def _add_outputs(parser: argparse.ArgumentParser) -> Any:
 
 def _add_common(parser: argparse.ArgumentParser, *, has_new_rows: bool = False) -> argparse.ArgumentParser:
     add = _add_outputs(parser).add_argument
-    add(
-        "--store", metavar="OUT.zarr", help="keep the result at this path or URL; the same command resumes it"
-    )
+    add("--store", metavar="OUT.zarr", help="keep the result at this path or URL; the same command resumes it")
     add("--overwrite", action="store_true", help="replace a different run in --store, and any file at --csv")
 
     add = parser.add_argument_group("columns").add_argument

@@ -21,9 +21,7 @@ SHORT_NAMES = {
     "additive": ShortName("daskconform.learners.SparseAdditive", None, False),
     "logistic": ShortName(None, "sklearn.linear_model.LogisticRegression", True, (("max_iter", 1000),)),
     "tree": ShortName("sklearn.tree.DecisionTreeRegressor", "sklearn.tree.DecisionTreeClassifier", False),
-    "forest": ShortName(
-        "sklearn.ensemble.RandomForestRegressor", "sklearn.ensemble.RandomForestClassifier", False
-    ),
+    "forest": ShortName("sklearn.ensemble.RandomForestRegressor", "sklearn.ensemble.RandomForestClassifier", False),
     "boosting": ShortName(
         "sklearn.ensemble.HistGradientBoostingRegressor",
         "sklearn.ensemble.HistGradientBoostingClassifier",

@@ -27,7 +27,7 @@ def demo(args: argparse.Namespace) -> int:
 
     def run(name: str, rows: int, analysis: Any, *arguments: Any, **options: Any) -> xr.Dataset:
         store = out / f"{name}.zarr"
-        result = analysis(*arguments, **options, random_state=0, store=store)
+        result = analysis(*arguments, **options, random_state=0, store=store, overwrite=args.overwrite)
         say()
         report(result, rows)
         write_plot(result, str(store.with_suffix(".png")))
@@ -36,18 +36,14 @@ def demo(args: argparse.Namespace) -> int:
     say(f"The diabetes data of Efron, Hastie, Johnstone and Tibshirani (2004): {len(patients)} patients,")
     say("10 measurements of each, and how far the disease had progressed a year later.")
     with local_cluster(2) as client:
-        say(f"Running on two local workers, at {client.scheduler.address}.")
+        say(f"Running on two local workers, at {client.scheduler_info()['address']}.")
         for name, analysis in (("split", dc.split_conformal), ("full", dc.full_conformal)):
             bands = run(name, 3, analysis, ridge, known, "progression", new)
             covered = int(
-                (
-                    (bands.lower <= new.progression.to_numpy()) & (new.progression.to_numpy() <= bands.upper)
-                ).sum()
+                ((bands.lower <= new.progression.to_numpy()) & (new.progression.to_numpy() <= bands.upper)).sum()
             )
             width = float((bands.upper - bands.lower).mean())
-            say(
-                f"They cover {covered} of the {_HELD_OUT} patients held out, and are {width:.0f} wide on average."
-            )
+            say(f"They cover {covered} of the {_HELD_OUT} patients held out, and are {width:.0f} wide on average.")
         run("loco", 10, dc.loco, ridge, patients, "progression")
         lassos = dc.grid(Lasso(), alpha=np.geomspace(2, 0.01, 12).round(3))
         run("cvc", 12, dc.cvc, lassos, patients, "progression")

@@ -39,9 +39,7 @@ def check_destinations(csv: str | None, plot: str | None, *, overwrite: bool) ->
         if flag == "--csv" and not overwrite and filesystem.isfile(path) and filesystem.size(path):
             header = filesystem.cat_file(path, 0, 2**12).partition(b"\n")[0]
             if b'"lower","upper"' not in header and not (b'"in_set"' in header and b'"p_value"' in header):
-                raise InputError(
-                    f"--csv {url} exists, and is not an earlier result. Pass --overwrite to replace it."
-                )
+                raise InputError(f"--csv {url} exists, and is not an earlier result. Pass --overwrite to replace it.")
 
 
 def write_csv(result: xr.Dataset, url: str) -> None:

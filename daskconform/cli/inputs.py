@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import dask.dataframe as dd
 import pandas as pd
@@ -19,7 +20,7 @@ from daskconform.errors import DaskconformWarning, InputError
 SMALL_BYTES = 32 * 2**20
 """A table up to this size is read by the client, so workers need not reach its files."""
 
-Frame = pd.DataFrame | dd.DataFrame
+Frame: TypeAlias = pd.DataFrame | dd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,10 @@ class Data:
 
     def prepared(self, *, as_numbers: bool, classes: bool) -> "Data":
         """Keep the features and the target, with dates and truth values `as_numbers` if the model needs that."""
-        recast = [
-            column.name for column in self.features if as_numbers and column.kind in ("date", "boolean")
-        ]
+        recast = [column.name for column in self.features if as_numbers and column.kind in ("date", "boolean")]
         names = [column.name for column in self.features]
-        target_type = _class_type(self.target, self.facts) if classes else float
-        frame = _map(
-            self.frame, _prepare, [*names, self.target.name], recast, {self.target.name: target_type}
-        )
+        target_type = _class_type(self.target, self.facts) if classes else "float64"
+        frame = _map(self.frame, _prepare, [*names, self.target.name], recast, {self.target.name: target_type})
         new = None if self.new is None else _map(self.new, _prepare, names, recast, {})
         return dataclasses.replace(self, frame=frame, new=new)
 
@@ -69,7 +66,8 @@ class Data:
 def load(args: argparse.Namespace, *, on_cluster: bool) -> Data:
     """Read DATA and `--new` once through, so that a bad cell is found before any fit."""
     given = {field.name: getattr(args, field.name) for field in dataclasses.fields(ReadOptions)}
-    options = ReadOptions(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})
+    given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+    options = ReadOptions(**given)
     if options.thousands and options.thousands == options.decimal:
         raise InputError("--thousands and --decimal must differ.")
     new_path = getattr(args, "new", None)
@@ -157,21 +155,21 @@ def _warn_of_unseen_values(old: Survey, new: Survey, label: str) -> None:
             _warn(f"{label}, column {quoted(name)}: the model has never seen {listed(unseen, 3)}.")
 
 
-def _class_type(target: Column, found: Survey) -> type | str:
+def _class_type(target: Column, found: Survey) -> str:
     levels = found.facts[target.name].levels
     if len(levels) > MAX_LEVELS or (target.kind == "number" and any(level % 1 for level in levels)):
         raise InputError(
             f"The target {quoted(target.name)} has fractions or over {MAX_LEVELS:,} different values, "
             "so it does not hold classes. Choose a regression model."
         )
-    return {"number": "int64", "boolean": bool}.get(target.kind, "str")
+    return {"number": "int64", "boolean": "bool"}.get(target.kind, "str")
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, DaskconformWarning, stacklevel=2)
 
 
-def _map(frame: Frame, function: Callable[..., pd.DataFrame], *arguments: object) -> Frame:
+def _map(frame: Frame, function: Callable[..., pd.DataFrame], *arguments: Any) -> Frame:
     if isinstance(frame, pd.DataFrame):
         return frame.pipe(function, *arguments)
     return frame.map_partitions(
@@ -187,9 +185,7 @@ def _prepare(block: pd.DataFrame, names: list[str], recast: list[str], types: di
     block = block[names]
     for name in recast:
         is_date = block[name].dtype.kind == "M"
-        block[name] = (
-            (block[name] - pd.Timestamp(0)) / pd.Timedelta(days=1) if is_date else block[name].astype(float)
-        )
+        block[name] = (block[name] - pd.Timestamp(0)) / pd.Timedelta(days=1) if is_date else block[name].astype(float)
     for name, dtype in types.items():
         block[name] = block[name].astype(dtype)
     return block

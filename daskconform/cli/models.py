@@ -24,6 +24,7 @@ from daskconform.cli.catalogue import SHORT_NAMES
 from daskconform.data.files.options import quoted
 from daskconform.errors import InputError
 
+MODEL_STEP = "model"
 MAX_CATEGORIES = 100
 MAX_GRID_VALUES = 100_000
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf")}
@@ -48,9 +49,7 @@ class Model:
         if self.ready:
             return self.estimator
         steps: list[tuple[str, Any]] = []
-        takes_missing = (
-            hasattr(self.estimator, "__sklearn_tags__") and get_tags(self.estimator).input_tags.allow_nan
-        )
+        takes_missing = hasattr(self.estimator, "__sklearn_tags__") and get_tags(self.estimator).input_tags.allow_nan
         if text:
             categories = OneHotEncoder(
                 handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES, sparse_output=False
@@ -60,7 +59,7 @@ class Model:
             steps.append(("fill", SimpleImputer(add_indicator=True, keep_empty_features=True)))
         if self.standardise:
             steps.append(("scale", StandardScaler()))
-        return Pipeline([*steps, ("model", self.estimator)]) if steps else self.estimator
+        return Pipeline([*steps, (MODEL_STEP, self.estimator)]) if steps else self.estimator
 
 
 def resolve(request: ModelRequest, *, classes: bool) -> Model:
@@ -70,15 +69,14 @@ def resolve(request: ModelRequest, *, classes: bool) -> Model:
     if both := params.keys() & grid.keys():
         raise InputError(f"{both.pop()} is given to both --param and --grid.")
     short = SHORT_NAMES.get(request.name.lower().replace("_", "-").replace("elasticnet", "elastic-net"))
+    path: str | None = request.name
     if short:
         path = short.classifier if classes else short.regressor or short.classifier
         if path is None:
             able = ", ".join(name for name, other in SHORT_NAMES.items() if other.classifier)
-            raise InputError(
-                f"The target holds classes, and {request.name} predicts numbers. Choose from {able}."
-            )
+            raise InputError(f"The target holds classes, and {request.name} predicts numbers. Choose from {able}.")
         params = {name: value for name, value in short.defaults if name not in grid} | params
-    found = _imported(path if short else request.name)
+    found = _imported(path or request.name)
     is_class = inspect.isclass(found)
     if is_class:
         _check_names(request.name, [*params, *grid], _constructor_names(found))

@@ -48,7 +48,8 @@ def report(result: xr.Dataset, rows: int) -> None:
         _console().print(_drawn(table[:rows]))
         if length > rows:
             say(f"{rows:,} of {length:,} rows; --csv writes them all.", style="dim")
-    facts = {"model": "estimator", "engine": "engine", "seed": "random_state"}
+    facts = {} if "model" in result.dims else {"model": "estimator"}
+    facts |= {"engine": "engine", "seed": "random_state"}
     say(
         ", ".join(f"{word} {result.attrs[key]}" for word, key in facts.items() if key in result.attrs),
         style="dim",
@@ -78,20 +79,25 @@ def _class_sets(result: xr.Dataset, rows: int) -> tuple[list[str], pd.DataFrame,
     for _, group in table.groupby([position, *(["alpha"] if "alpha" in table else [])], sort=False):
         sets.append({**group[keys].iloc[0], "set": _names(group.label[group.in_set]) or "(empty)"})
     count = result.sizes["row"]
-    sentence = f"Sets for {count:,} rows, which hold the true class of {_level(result)} of rows like the training rows, on average."
+    share = f"{_level(result)} of rows like the training rows, on average"
+    sentence = f"Sets for {count:,} rows, which hold the true class of {share}."
     return [sentence], pd.DataFrame(sets), table_length(result) // labels
 
 
 def _importance(result: xr.Dataset) -> tuple[list[str], pd.DataFrame, int]:
-    table = pd.concat(slices(result)).sort_values("estimate", ascending=False, kind="stable")
+    table = pd.concat(slices(result))
     if table.empty:
         return ["The model uses no variable."], table, 0
+    typical = table.groupby("variable").estimate.transform("median")
+    table = table.assign(typical=-typical).sort_values(["typical", "variable"], kind="stable").drop(columns="typical")
     alpha = float(result.attrs["alpha"])
     p_value = table["p_combined" if "p_combined" in table else "p_adjusted"]
     helpful = table.variable[p_value <= alpha].unique()
     count = result.sizes["variable"]
     if len(helpful):
-        verdict = f"{len(helpful):,} of {count:,} variables help{'s' * (len(helpful) == 1)} the model: {_names(helpful)}"
+        verdict = (
+            f"{len(helpful):,} of {count:,} variables help{'s' * (len(helpful) == 1)} the model: {_names(helpful)}"
+        )
     else:
         verdict = f"None of the {count:,} variables is shown to help the model, given the others"
     meaning = f"Estimates are the rise in error without the variable, with {_level(result)} intervals."
@@ -99,20 +105,14 @@ def _importance(result: xr.Dataset) -> tuple[list[str], pd.DataFrame, int]:
 
 
 def _comparison(result: xr.Dataset) -> tuple[list[str], pd.DataFrame, int]:
-    table = pd.concat(slices(result)).sort_values(
-        ["in_set", "mean_loss"], ascending=[False, True], kind="stable"
-    )
+    table = pd.concat(slices(result)).sort_values(["in_set", "mean_loss"], ascending=[False, True], kind="stable")
     sentences = [
         f"{table.in_set.sum():,} of {len(table):,} models could be the best, with {_level(result)} confidence.",
         f"Least loss: {result['best'].item()}.",
     ]
     if "complexity" in table and table.complexity[table.in_set].notna().any():
         sentences.append(f"Simplest in the set: {result['simplest'].item()}.")
-    hidden = [
-        name
-        for name in table
-        if name.startswith("param_") or (table[name].isna() | (table[name] == "")).all()
-    ]
+    hidden = [name for name in table if name.startswith("param_") or (table[name].isna() | (table[name] == "")).all()]
     return sentences, table.drop(columns=hidden), len(table)
 
 
@@ -128,7 +128,7 @@ def _names(labels: Iterable[object]) -> str:
 
 
 def _drawn(frame: pd.DataFrame) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     columns = []
     for name, column in frame.items():
         is_number = column.dtype.kind in "iuf"

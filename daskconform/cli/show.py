@@ -13,9 +13,7 @@ def show(args: argparse.Namespace) -> int:
     status = dc.status(args.store)
     if not status.complete:
         progress = f" ({status.stage}: {status.done:,} of {status.total:,})" if status.stage else ""
-        advice = (
-            "Wait for it." if status.state in ("running", "submitted") else "Repeat its command to resume it."
-        )
+        advice = "Wait for it." if status.state in ("running", "submitted") else "Repeat its command to resume it."
         lines = [f"{status.method} in {status.store}: {status.state}{progress}.", status.error, advice]
         for line in map(messages.for_command_line, filter(None, lines)):
             messages.note(line) if args.csv == "-" else print(line)

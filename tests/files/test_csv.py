@@ -166,9 +166,7 @@ def test_day_and_month_are_not_guessed(read):
 def test_cells_beyond_the_sample_are_checked(read):
     rows = "count,sparse,sold,price\n" + "1,,2024-01-31,2\n" * 80_000
     assert read(rows + "2.5,7,2024-01-31,NA\n").iloc[-1, :2].tolist() == [2.5, 7]
-    with pytest.raises(
-        InputError, match="row 80,001 below the header, column 'count': 'many' is not a number"
-    ):
+    with pytest.raises(InputError, match="row 80,001 below the header, column 'count': 'many' is not a number"):
         read(rows + "many,7,2024-01-31,2\n")
     with pytest.raises(InputError, match="'2024-02-31' is not a date"):
         read(rows + "1,7,2024-02-31,2\n")
@@ -218,9 +216,7 @@ def test_partitions_are_cut_between_rows(tmp_path, tiny_partitions, order, line_
     frame[order].to_csv(tmp_path / "notes.csv", index=False, lineterminator=line_end)
     table = read_table(str(tmp_path / "notes.csv"), target="price")
     assert table.frame.npartitions > 10
-    assert_frame_equal(
-        table.frame.compute(scheduler="sync").reset_index(drop=True), frame[order], check_exact=True
-    )
+    assert_frame_equal(table.frame.compute(scheduler="sync").reset_index(drop=True), frame[order], check_exact=True)
 
 
 def test_compressed_file_is_read_in_parts_up_to_a_limit(tmp_path, tiny_partitions, monkeypatch):

@@ -146,9 +146,7 @@ class QuietHandler(http.server.SimpleHTTPRequestHandler):
 
 def test_a_signed_web_address_stays_out_of_the_graph_and_of_messages(tmp_path):
     FRAME.to_parquet(tmp_path / "a.parquet")
-    with http.server.HTTPServer(
-        ("127.0.0.1", 0), functools.partial(QuietHandler, directory=tmp_path)
-    ) as server:
+    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(QuietHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://me:hunter2@127.0.0.1:{server.server_port}"
         try:

@@ -125,9 +125,7 @@ def sniff_columns(
     return columns
 
 
-def _sniff_types(
-    texts: Sequence[pa.ChunkedArray], decimal: str, options: ReadOptions
-) -> list[tuple[str, str]]:
+def _sniff_types(texts: Sequence[pa.ChunkedArray], decimal: str, options: ReadOptions) -> list[tuple[str, str]]:
     """Return DOUBLE, BOOLEAN, DATE or VARCHAR for each column, with the format of its dates."""
     plain = [values.plain_numbers(text, decimal, options.thousands) for text in texts]
     numbers, _ = _sniff_table(plain, ["DOUBLE", "BOOLEAN"])
@@ -147,9 +145,7 @@ def _sniff_table(texts: Sequence[pa.ChunkedArray], candidates: list[str]) -> tup
     # The first column keeps a row of missing values from being an empty line.
     filler = pa.repeat("x", len(texts[0]))
     pyarrow.csv.write_csv(pa.table([filler, *texts], names=[f"c{n}" for n in range(len(texts) + 1)]), buffer)
-    found = _sniff(
-        buffer.getvalue().to_pybytes(), delim=",", escape='"', skip=0, auto_type_candidates=candidates
-    )
+    found = _sniff(buffer.getvalue().to_pybytes(), delim=",", escape='"', skip=0, auto_type_candidates=candidates)
     if not found:
         return ["VARCHAR"] * len(texts), {}
     return [column["type"] for column in found["Columns"][1:]], found

@@ -153,9 +153,7 @@ class CsvPiece:
         window = data[offset : offset + self.overlap]
         lines = window.splitlines(keepends=True)
         if len(lines) < 2:
-            raise InputError(
-                f"{self.file.label} has a row of over {self.overlap:,} bytes. Use Parquet for it."
-            )
+            raise InputError(f"{self.file.label} has a row of over {self.overlap:,} bytes. Use Parquet for it.")
         text = [line.decode("latin-1") for line in lines[:-1]] if b'"' in window else []
         first = next((n for n in range(1, len(text)) if self._starts_with_rows(text, n)), 1)
         return offset + sum(map(len, lines[:first]))
@@ -196,11 +194,7 @@ class CsvSource:
     def columns(self, positions: Sequence[int], like: Sequence[Column] = ()) -> list[Column]:
         names, cells = [self.names[n] for n in positions], [self.sample.column(n) for n in positions]
         options = self.options
-        if (
-            not options.decimal
-            and self.dialect.delimiter != ","
-            and any(known.decimal == "," for known in like)
-        ):
+        if not options.decimal and self.dialect.delimiter != "," and any(known.decimal == "," for known in like):
             options = replace(options, decimal=",")
         formats = [known.date_format for known in like] or [ISO] * len(names)
         return sniff_columns(names, cells, formats, self.dialect, options, self.first.file.label)
@@ -216,9 +210,7 @@ class CsvSource:
         for whole, size in zip(wholes, sizes, strict=True):
             count = max(1, round(size / step)) if self._can_split else 1
             starts = [size * n // count for n in range(count)]
-            pieces += [
-                replace(whole, start=a, stop=b) for a, b in zip(starts, [*starts[1:], None], strict=True)
-            ]
+            pieces += [replace(whole, start=a, stop=b) for a, b in zip(starts, [*starts[1:], None], strict=True)]
         return pieces, int(sum(sizes) * max(1, growth))
 
     def hint(self, absent_name: str) -> str:

@@ -120,9 +120,7 @@ def locate(source: str) -> Location:
         filesystem, path = fsspec.url_to_fs(source)
         if isinstance(filesystem, LocalFileSystem) and os.path.exists(path):
             if not (os.path.isfile(path) or os.path.isdir(path)):
-                raise InputError(
-                    f"{label} is a pipe or device, and the data are read several times. Save it."
-                )
+                raise InputError(f"{label} is a pipe or device, and the data are read several times. Save it.")
         elif glob.has_magic(path):
             found = filesystem.glob(path, detail=True)
             root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]

@@ -53,9 +53,7 @@ class ParquetPiece:
 
     def _slice(self, reader: pq.ParquetFile, name: str) -> pa.ChunkedArray:
         chunks, seen = [], 0
-        for batch in reader.iter_batches(
-            math.ceil(self.count / 8), self.row_groups, [name], use_threads=False
-        ):
+        for batch in reader.iter_batches(math.ceil(self.count / 8), self.row_groups, [name], use_threads=False):
             if seen + len(batch) > self.skip:
                 chunks.append(batch.column(0).slice(max(0, self.skip - seen)))
             seen += len(batch)
@@ -79,9 +77,7 @@ class ParquetSource:
     def __init__(self, location: Location) -> None:
         with ThreadPoolExecutor(16) as pool:
             footers = list(pool.map(lambda file: _footer(file, location.root), location.files))
-        self.footers = [
-            footer for footer in footers if any(rows for rows, _ in footer.row_groups)
-        ] or footers[:1]
+        self.footers = [footer for footer in footers if any(rows for rows, _ in footer.row_groups)] or footers[:1]
         first = self.footers[0]
         self.fields = [*first.schema.names, *first.folder_keys]
         self.names = [tidy(name) for name in self.fields]
@@ -89,9 +85,7 @@ class ParquetSource:
         self.row_labels = {tidy(name) for name in index if isinstance(name, str)}
         for footer in self.footers:
             if odd := set(self.fields) ^ {*footer.schema.names, *footer.folder_keys}:
-                if all(
-                    name.startswith("__") for name in odd
-                ):  # pandas stores an index only if it is no range.
+                if all(name.startswith("__") for name in odd):  # pandas stores an index only if it is no range.
                     continue
                 raise InputError(
                     f"Only one of {first.file.label} and {footer.file.label} has {listed(sorted(odd))}. "
@@ -138,11 +132,7 @@ class ParquetSource:
     def _kind(self, field: str) -> values.Kind:
         if field in self.footers[0].folder_keys:
             keys = pa.array([footer.folder_keys.get(field) for footer in self.footers], pa.string())
-            return (
-                "number"
-                if pc.all(pc.match_substring_regex(keys, r"^-?(0|[1-9]\d*)(\.\d+)?$")).as_py()
-                else "text"
-            )
+            return "number" if pc.all(pc.match_substring_regex(keys, r"^-?(0|[1-9]\d*)(\.\d+)?$")).as_py() else "text"
         types = {footer.schema.field(field).type: footer.file for footer in self.footers}
         kinds = {values.kind_of(dtype) for dtype in types if not pa.types.is_null(dtype)} or {"number"}
         kind = "text" if kinds == {"text", "code"} else kinds.pop() if len(kinds) == 1 else None

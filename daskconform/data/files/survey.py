@@ -23,9 +23,7 @@ from daskconform.errors import DaskconformWarning, InputError
 MAX_LEVELS = 1000
 
 # Digits amid signs and separators, perhaps with a currency before or a short unit after: "(1,234)", "12 kg".
-_AMOUNT = (
-    r"^(\pL{1,3}\.?\pZ|\pL{1,2}\p{Sc})?[^\pL\pN]*\pN([^\pL]|[eE][-+]?\d)*(\pL{1,4}([/.]?\pL{1,4})?[^\pL]?)?$"
-)
+_AMOUNT = r"^(\pL{1,3}\.?\pZ|\pL{1,2}\p{Sc})?[^\pL\pN]*\pN([^\pL]|[eE][-+]?\d)*(\pL{1,4}([/.]?\pL{1,4})?[^\pL]?)?$"
 _RANGE_OR_RANK = r"^\d{1,3}\pZ?[-\x{2013}]\pZ?\d{1,3}$|^\d+(st|nd|rd|th)$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(?i)^\d+[-/.]\d\d?[-/.]\d\d+($|[ T])|^\d\d?[ -]{_MONTH}[ -]\d\d|^{_MONTH}\.? \d\d?,? \d{{4}}"
@@ -64,14 +62,10 @@ class Survey:
     facts: dict[str, ColumnFacts]
 
     def __add__(self, other: "Survey") -> "Survey":
-        return Survey(
-            self.rows + other.rows, {name: self.facts[name] + other.facts[name] for name in self.facts}
-        )
+        return Survey(self.rows + other.rows, {name: self.facts[name] + other.facts[name] for name in self.facts})
 
 
-def survey(
-    frame: pd.DataFrame | dd.DataFrame, columns: Sequence[Column], target: str | None = None
-) -> Survey:
+def survey(frame: pd.DataFrame | dd.DataFrame, columns: Sequence[Column], target: str | None = None) -> Survey:
     """Read every cell of `frame`, and return what its `columns` hold."""
     if isinstance(frame, pd.DataFrame):
         return _survey_block(frame, columns, target)
@@ -92,11 +86,7 @@ def check_text(found: Survey, columns: Sequence[Column], label: str) -> None:
         numberlike = levels.filter(_is_numberlike(levels)).to_pylist()
         # By distinct values too, since a word for "missing" may fill most rows.
         by_rows = 2 * facts.numberlike >= found.rows - facts.missing
-        if (
-            by_rows
-            or 2 * len(numberlike) >= len(levels) <= MAX_LEVELS
-            or 20 * len(numberlike) > 19 * len(levels)
-        ):
+        if by_rows or 2 * len(numberlike) >= len(levels) <= MAX_LEVELS or 20 * len(numberlike) > 19 * len(levels):
             suspects.append((column, facts))
         else:
             _warn_of_spellings(column.name, facts.levels)
@@ -136,11 +126,7 @@ def _warn_of_spellings(name: str, levels: Sequence[str]) -> None:
 def _survey_block(block: pd.DataFrame, columns: Sequence[Column], target: str | None) -> Survey:
     numbers = [column.name for column in columns if column.kind == "number"]
     is_finite = np.isfinite(block[numbers].to_numpy(dtype=float)).all(axis=0)
-    facts = {
-        name: ColumnFacts()
-        for name, whole in zip(numbers, is_finite, strict=True)
-        if whole and name != target
-    }
+    facts = {name: ColumnFacts() for name, whole in zip(numbers, is_finite, strict=True) if whole and name != target}
     for column in columns:
         if column.name not in facts:
             facts[column.name] = _facts(block[column.name], column, column.name == target)
@@ -155,9 +141,7 @@ def _facts(cells: pd.Series, column: Column, is_target: bool) -> ColumnFacts:
         distinct, counts = pc.value_counts(pa.array(cells, pa.string()).drop_null()).flatten()
         facts.levels = distinct.take(pc.bottom_k_unstable(distinct, MAX_LEVELS + 1)).to_pylist()
         facts.numberlike = pc.sum(counts.filter(_is_numberlike(distinct)), min_count=0).as_py()
-        misfits = distinct.filter(
-            pc.invert(values.is_number(values.plain_numbers(distinct, column.decimal, None)))
-        )
+        misfits = distinct.filter(pc.invert(values.is_number(values.plain_numbers(distinct, column.decimal, None))))
         facts.misfit = misfits[0].as_py() if len(misfits) else None
     elif is_target and column.kind != "date":
         facts.levels = np.unique(cells.dropna().to_numpy())[: MAX_LEVELS + 1].tolist()
@@ -165,7 +149,5 @@ def _facts(cells: pd.Series, column: Column, is_target: bool) -> ColumnFacts:
 
 
 def _is_numberlike(text: pa.Array) -> pa.Array:
-    amounts = pc.and_not(
-        pc.match_substring_regex(text, _AMOUNT), pc.match_substring_regex(text, _RANGE_OR_RANK)
-    )
+    amounts = pc.and_not(pc.match_substring_regex(text, _AMOUNT), pc.match_substring_regex(text, _RANGE_OR_RANK))
     return pc.or_(amounts, pc.match_substring_regex(text, _DATE))

@@ -111,9 +111,7 @@ class _Names:
     def find(self, name: str, needed_for: str) -> str:
         found = [name] if name in self.positions else matches(name, self.positions)
         if len(found) > 1:
-            raise InputError(
-                f"In {self.label}, {quoted(name)} could be any of {listed(found)}. Spell it exactly."
-            )
+            raise InputError(f"In {self.label}, {quoted(name)} could be any of {listed(found)}. Spell it exactly.")
         if not found:
             raise InputError(
                 f"{self.label} has no column {quoted(name)} ({needed_for}). "
@@ -160,9 +158,7 @@ def _columns(target: str | None, options: ReadOptions, names: _Names, source: So
     return columns
 
 
-def _columns_like(
-    like: Sequence[Column], options: ReadOptions, names: _Names, source: Source
-) -> dict[int, Column]:
+def _columns_like(like: Sequence[Column], options: ReadOptions, names: _Names, source: Source) -> dict[int, Column]:
     columns = {names.position(column.name, "a feature of the model"): column for column in like}
     if len(columns) < len(like):
         raise InputError(f"{names.label} lacks a feature whose name differs from another's only in case.")
@@ -170,9 +166,7 @@ def _columns_like(
     spelled = [position for position, column in columns.items() if column.kind in ("number", "date")]
     found = source.columns(spelled, [columns[position] for position in spelled]) if spelled else []
     for position, column in zip(spelled, found, strict=True):
-        columns[position] = replace(
-            _as_kind(column, columns[position].kind, options), name=columns[position].name
-        )
+        columns[position] = replace(_as_kind(column, columns[position].kind, options), name=columns[position].name)
     return columns
 
 
@@ -195,9 +189,7 @@ class _PartitionReader:
             try:
                 cells[n] = convert(cells[n], column, self.options)
             except BadCell as bad:
-                raise InputError(
-                    f"{piece.where(bad.row)}, column {quoted(column.name)}: {bad.problem}"
-                ) from None
+                raise InputError(f"{piece.where(bad.row)}, column {quoted(column.name)}: {bad.problem}") from None
         return self._frame(cells)
 
     def empty(self) -> pd.DataFrame:

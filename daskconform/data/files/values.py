@@ -42,9 +42,7 @@ def convert(cells: pa.ChunkedArray, column: Column, options: ReadOptions) -> pa.
         cells = cells.cast(cells.type.value_type)
     if column.kind == "number":
         is_numeric = kind_of(cells.type) in ("number", "boolean")
-        numbers = (
-            cells.cast(pa.float64(), safe=False) if is_numeric else _parse_numbers(cells, column, options)
-        )
+        numbers = cells.cast(pa.float64(), safe=False) if is_numeric else _parse_numbers(cells, column, options)
         for mark in options.na:
             with contextlib.suppress(ValueError):
                 numbers = pc.if_else(pc.equal(numbers, float(mark)), None, numbers)
@@ -80,9 +78,7 @@ def plain_numbers(text: pa.ChunkedArray, decimal: str, thousands: str | None) ->
         text = pc.if_else(pc.match_substring_regex(text, r"\p{No}"), text, respelled)
     if thousands:
         grouped = rf"^[-+]?\d{{1,3}}({re.escape(thousands)}\d{{3}})+({re.escape(decimal)}\d*)?$"
-        text = pc.if_else(
-            pc.match_substring_regex(text, grouped), pc.replace_substring(text, thousands, ""), text
-        )
+        text = pc.if_else(pc.match_substring_regex(text, grouped), pc.replace_substring(text, thousands, ""), text)
     if decimal != ".":
         text = pc.replace_substring(pc.replace_substring(text, ".", "_"), decimal, ".")
     return text
@@ -151,9 +147,7 @@ def _parse_numbers(cells: pa.ChunkedArray, column: Column, options: ReadOptions)
     except pa.ArrowInvalid:
         row = pc.index(is_number(plain), False).as_py()
         value = text[row].as_py()
-        problem = (
-            f"{quoted(value)} is not a number. {number_advice(value)}; otherwise, {_as_text(column, 'for')}"
-        )
+        problem = f"{quoted(value)} is not a number. {number_advice(value)}; otherwise, {_as_text(column, 'for')}"
         raise BadCell(row, problem) from None
 
 

@@ -65,22 +65,16 @@ class ZarrSource:
                 self.addresses.append((name, None))
                 continue
             numbered = [f"{name}_{n}" if name else n for n in range(array.shape[1])]
-            self.names += [
-                tidy(str(label)) for label in labels.get(getattr(array, "dims", "  ")[1], numbered)
-            ]
+            self.names += [tidy(str(label)) for label in labels.get(getattr(array, "dims", "  ")[1], numbered)]
             self.addresses += [(name, n) for n in range(array.shape[1])]
-        self.row_labels = {
-            name for name, array in self.arrays.items() if getattr(array, "dims", ()) == (name,)
-        }
+        self.row_labels = {name for name, array in self.arrays.items() if getattr(array, "dims", ()) == (name,)}
 
     def columns(self, positions: Sequence[int], like: Sequence[Column] = ()) -> list[Column]:
         columns = []
         for n in positions:
             name, dtype = self.names[n], self.arrays[self.addresses[n][0]].dtype
             if dtype.kind not in "iufbMOUTS":
-                raise InputError(
-                    f"Column {quoted(name)} is {dtype}. Leave it out with {option('--drop', name)}"
-                )
+                raise InputError(f"Column {quoted(name)} is {dtype}. Leave it out with {option('--drop', name)}")
             columns.append(Column(name, values.kind_of(_cells(np.empty(0, dtype)).type) or "text"))
         return columns
 
@@ -92,9 +86,7 @@ class ZarrSource:
         if chunk <= 2 * step:  # Then no chunk is decoded twice.
             step = max(1, step // chunk) * chunk
         starts = range(0, self.rows, step)
-        pieces = [
-            ZarrPiece(self.file, self.addresses, start, min(start + step, self.rows)) for start in starts
-        ]
+        pieces = [ZarrPiece(self.file, self.addresses, start, min(start + step, self.rows)) for start in starts]
         return pieces, self.rows * row_bytes
 
     def hint(self, absent_name: str) -> str:

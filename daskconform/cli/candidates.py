@@ -1,0 +1,33 @@
+"""The candidates of `cvc`, labelled by their models and not by the steps put before them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from daskconform.analyses.candidates import Candidates, grid
+from daskconform.cli.models import MODEL_STEP, Model
+from daskconform.engines.labels import estimator_text
+from daskconform.engines.variants import Family, Grid
+
+_PREFIX = f"{MODEL_STEP}__"
+
+
+class _LastStepGrid(Grid):
+    def label(self, index: int) -> str:
+        params = {name.removeprefix(_PREFIX): value for name, value in self.params(index).items()}
+        return estimator_text(self.estimator[-1], params, self._digits)
+
+    def swept(self) -> Mapping[str, tuple[Sequence[Any], np.ndarray]]:
+        return {name.removeprefix(_PREFIX): uses for name, uses in super().swept().items()}
+
+
+def candidates(models: Sequence[Model], text: list[str], has_missing: bool) -> Candidates:
+    families: list[Family] = []
+    for model in models:
+        estimator = model.for_data(text, has_missing)
+        if estimator is not model.estimator:
+            families.append(_LastStepGrid(estimator, {_PREFIX + name: v for name, v in model.grid.items()}))
+        else:
+            families += (grid(estimator, **model.grid) if model.grid else Candidates.of([estimator])).families
+    return Candidates(*families)
