@@ -99,10 +99,7 @@ def cvc(
         variants, folds, response=measure.response, measure=True, complexity=complexity, exclude=exclude
     )
     fitter = Fitter(Fits(recipe, table))
-    steps = [
-        *fitter.steps(call.resources),
-        *question.steps(table, folds.held_out, len(variants), call.resources),
-    ]
+    steps = [*fitter.steps(call.resources), *question.steps(table, folds.held_out, len(variants), call.resources)]
     steps += [Step.reading("losses", table)] * keep_losses
 
     def work(run: Run) -> xr.Dataset:

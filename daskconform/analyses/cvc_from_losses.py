@@ -27,12 +27,7 @@ from daskconform.graph.run import Run
 
 @analysis
 def cvc_from_losses(
-    losses: Any,
-    folds: Any = None,
-    *,
-    alpha: float = 0.05,
-    n_bootstrap: int = 1000,
-    **options: Unpack[Options],
+    losses: Any, folds: Any = None, *, alpha: float = 0.05, n_bootstrap: int = 1000, **options: Unpack[Options]
 ) -> Result:
     """The models that could be the best, given each one's held-out loss on each row. See `cvc`.
 

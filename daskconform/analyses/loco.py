@@ -9,12 +9,7 @@ import xarray as xr
 
 from daskconform.analyses.common import checks
 from daskconform.analyses.common.call import Call, Options, Result, analysis
-from daskconform.analyses.common.centres import (
-    TESTS,
-    mad_of_training_rows,
-    sign_test,
-    variance_of_training_rows,
-)
+from daskconform.analyses.common.centres import TESTS, mad_of_training_rows, sign_test, variance_of_training_rows
 from daskconform.analyses.common.labelling import INFERENCE_NAMES, as_labels, dataset
 from daskconform.analyses.common.left_out import Comparison, LeftOut, check_variables, correction_count
 from daskconform.analyses.common.losses import Loss
@@ -199,9 +194,7 @@ class _Question:
 
         def series(slots: np.ndarray, with_error: bool) -> Series:
             own = Comparison(
-                comparison.reported[comparison.live][slots],
-                np.ones(len(slots), bool),
-                comparison.unchanged[:, slots],
+                comparison.reported[comparison.live][slots], np.ones(len(slots), bool), comparison.unchanged[:, slots]
             )
             arguments = [fitted.held_out.reader(own.variants), own, excess, with_error]
             return Series(table, _excess_losses, arguments, rows, len(slots) + with_error)

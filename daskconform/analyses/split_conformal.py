@@ -174,12 +174,7 @@ class _WeightedThresholds:
 
 
 def calibrate(
-    run: Run,
-    fitted: Fitted,
-    score: Score,
-    alphas: np.ndarray,
-    groups: Groups | None = None,
-    shift: Any = None,
+    run: Run, fitted: Fitted, score: Score, alphas: np.ndarray, groups: Groups | None = None, shift: Any = None
 ) -> Ref:
     """The rule, for ``split_band``, that gives each new row its thresholds."""
     table, recipe = fitted.fits.table, fitted.fits.recipe
@@ -230,12 +225,7 @@ def _weighted_scores(block: Block, reader: Reader, score: Score, groups: Groups 
 
 
 def _sort_weighted(
-    scores: np.ndarray,
-    weights: np.ndarray,
-    codes: np.ndarray,
-    groups: Groups | None,
-    shift: Any,
-    alphas: np.ndarray,
+    scores: np.ndarray, weights: np.ndarray, codes: np.ndarray, groups: Groups | None, shift: Any, alphas: np.ndarray
 ) -> _WeightedThresholds:
     order = np.argsort(codes, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)

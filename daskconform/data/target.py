@@ -43,6 +43,7 @@ class Target:
     first_gap: int = 0
     mean: float = 0.0
     size: float = 0.0  # the mean absolute value: the scale of rounding errors
+    squares: float = 0.0  # of the deviations from the mean
     labels: frozenset[Any] = frozenset()
 
     @classmethod
@@ -54,16 +55,20 @@ class Target:
             return cls(len(y), len(gaps), int(gaps[0]))
         if classes:
             return cls(len(y), labels=frozenset(pd.unique(y)[: MAX_CLASSES + 1].tolist()))
-        return cls(len(y), mean=float(y.mean(dtype=np.float64)), size=float(np.abs(y).mean(dtype=np.float64)))
+        with np.errstate(over="ignore"):
+            mean, size, variance = y.mean(dtype=float), np.abs(y).mean(dtype=float), y.var(dtype=float)
+        return cls(len(y), mean=float(mean), size=float(size), squares=float(variance * len(y)))
 
     def __add__(self, later: "Target") -> "Target":
-        rows = self.rows + later.rows
+        rows, gap = self.rows + later.rows, later.mean - self.mean
+        share = later.rows / max(rows, 1)
         return Target(
             rows,
             self.gaps + later.gaps,
             self.first_gap if self.gaps else self.rows + later.first_gap,
-            self.mean + (later.mean - self.mean) * later.rows / max(rows, 1),
-            self.size + (later.size - self.size) * later.rows / max(rows, 1),
+            self.mean + gap * share,
+            self.size + (later.size - self.size) * share,
+            self.squares + later.squares + self.rows * share * gap * gap,
             self.labels | later.labels,
         )
 

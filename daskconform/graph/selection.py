@@ -75,10 +75,7 @@ def select(run: Run, label: str, series: Series, ranks: Callable[[int], Sequence
             np.array, zip(*((r.series, r.low, r.high, r.expected) for r in remaining), strict=True)
         )
         rates = np.maximum(room / expected.sum(), _LEAST_SAMPLE / expected)
-        brackets, slots = (
-            Brackets(which, low, high, np.where(rates > 0.8, 1.0, rates)),
-            [r.slots for r in remaining],
-        )
+        brackets, slots = (Brackets(which, low, high, np.where(rates > 0.8, 1.0, rates)), [r.slots for r in remaining])
     raise InputError("The scores change from one pass over the data to the next: predict must be repeatable.")
 
 

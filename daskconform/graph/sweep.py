@@ -116,12 +116,7 @@ def _load(saving: Saving, file: str) -> Any:
 
 
 def collect(
-    run: Run,
-    label: str,
-    table: Table,
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    finish: Sequence[Any],
+    run: Run, label: str, table: Table, function: Callable[..., Any], arguments: Sequence[Any], finish: Sequence[Any]
 ) -> Ref:
     """Join the tuples of arrays that ``function(block, *arguments)`` yields along their last axes, in one place.
 

@@ -179,10 +179,7 @@ def contrast(
         first = second = fourth = 0.0
         per_unit = 1 / units[c]
         for s in range(len(centres)):
-            own, anchor = (
-                losses[models[c], edges[s] : edges[s + 1]],
-                losses[anchors[c], edges[s] : edges[s + 1]],
-            )
+            own, anchor = (losses[models[c], edges[s] : edges[s + 1]], losses[anchors[c], edges[s] : edges[s + 1]])
             out = values[c, edges[s] : edges[s + 1]]
             _subtract(own, anchor, centres[s, c], out)
             for i in range(len(out)):

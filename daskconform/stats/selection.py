@@ -137,10 +137,7 @@ def narrow(
             elif zone == 2 and len(sample) == counts[2]:
                 found.append((series, slot, float(sample[rank - edges[1] - 1])))
             elif zone == 2:
-                _add(
-                    remaining,
-                    Narrowed(series, [slot], *_around(sample, rank - edges[1], counts[2], low, high)),
-                )
+                _add(remaining, Narrowed(series, [slot], *_around(sample, rank - edges[1], counts[2], low, high)))
             else:
                 beyond = (-math.inf, low) if zone == 0 else (high, math.inf)
                 _add(remaining, Narrowed(series, [slot], *beyond, float(counts[zone])))
@@ -153,11 +150,7 @@ def _around(sample: np.ndarray, rank: int, inside: int, low: float, high: float)
     first, last = math.floor(share * size - margin), math.ceil(share * size + margin)
     low, high = sample[first] if first >= 0 else low, sample[last] if last < size else high
     between = max(0, np.searchsorted(sample, high, "left") - np.searchsorted(sample, low, "right"))
-    return (
-        float(low),
-        float(high),
-        min(inside, (between + 3 * math.sqrt(between) + 3) * inside / max(size, 1)),
-    )
+    return (float(low), float(high), min(inside, (between + 3 * math.sqrt(between) + 3) * inside / max(size, 1)))
 
 
 def _add(remaining: list[Narrowed], new: Narrowed) -> None:

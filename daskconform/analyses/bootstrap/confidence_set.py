@@ -74,10 +74,11 @@ class Question:
         """``errors`` holds the models that have failed, and is added to. If it is None, a failure raises."""
         labels = coordinates["model"][1]
         usable, found = _usable_totals(run, losses, len(labels), errors, describe)
-        size = np.hypot(found.summary.mean, np.sqrt(found.summary.squares / losses.rows))
-        noise = losses.loss.noise(size, losses.table.target.size, precision)
+        noise = _noise(losses, found.summary, precision)
         verdict = Bootstrap(run, losses, usable, found, noise, self.draws, self.seed).verdict()
-        fragile = usable[verdict.carrying_rows < min(_FEW_ROWS, losses.rows / 50)]
+        in_set = (verdict.p_values > self.alpha) | verdict.tied_with_best
+        # Close models that differ on a few rows decide nothing, unless one is evicted or those rows are outliers.
+        fragile = usable[(verdict.carrying_rows < min(_FEW_ROWS, losses.rows / 50)) & (verdict.dominant | ~in_set)]
         if len(fragile):
             others = f" and {len(fragile) - 1:,} more" * (len(fragile) > 1)
             checks.warn(
@@ -91,14 +92,9 @@ class Question:
             full[usable] = values
             return full
 
-        in_set = (verdict.p_values > self.alpha) | verdict.tied_with_best
         variables = {
             "mean_loss": ("model", spread_out(found.summary.mean), "mean held-out loss"),
-            "standard_error": (
-                "model",
-                spread_out(found.summary.standard_error),
-                "standard error of the mean loss",
-            ),
+            "standard_error": ("model", spread_out(found.summary.standard_error), "standard error of the mean loss"),
             "p_value": ("model", spread_out(verdict.p_values), "p-value that the model is the best"),
             "in_set": ("model", spread_out(in_set, False), "whether the model is in the confidence set"),
         }
@@ -107,6 +103,16 @@ class Question:
             variables["error"] = ("model", messages, "why the model was left out")
         best = ((), labels[usable[verdict.best], ...], "model with the least mean loss")
         return dataset(variables, {**coordinates, "best": best})
+
+
+def _noise(losses: Losses, summary: Summary, precision: type) -> np.ndarray:
+    """The size of the rounding error in each model's losses."""
+    target = losses.table.target
+    noise = losses.loss.noise(np.hypot(summary.mean, np.sqrt(summary.squares / losses.rows)), target.size, precision)
+    if losses.loss.function is None or not target.squares > 0:
+        return noise
+    # A function meets rounding errors of y's size in residuals of about y's spread.
+    return noise * (1 + target.size / math.sqrt(target.squares / target.rows))
 
 
 def _usable_totals(

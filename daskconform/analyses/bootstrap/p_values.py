@@ -34,20 +34,14 @@ class Verdict:
     best: int
     tied_with_best: np.ndarray
     carrying_rows: np.ndarray  # in effect, how many rows carry the variance of each model's contrast with the best
+    dominant: np.ndarray  # whether that variance exceeds that of the best model's own losses
 
 
 class Bootstrap:
     """Within it, models are numbered by their place in ``variants``."""
 
     def __init__(
-        self,
-        run: Run,
-        losses: Losses,
-        variants: np.ndarray,
-        totals: Totals,
-        noise: np.ndarray,
-        draws: int,
-        seed: int,
+        self, run: Run, losses: Losses, variants: np.ndarray, totals: Totals, noise: np.ndarray, draws: int, seed: int
     ) -> None:
         self._run, self._losses, self._variants, self._noise = run, losses, variants, noise
         self._draws, self._seed = draws, seed
@@ -62,7 +56,7 @@ class Bootstrap:
         models = np.arange(count)
         best = self._best_of(models)
         if count == 1:
-            return Verdict(self._p_values, best, np.ones(1, dtype=bool), np.full(1, np.inf))
+            return Verdict(self._p_values, best, np.ones(1, dtype=bool), np.full(1, np.inf), np.zeros(1, dtype=bool))
         by_covariance = draws_from_covariance(self._losses.rows, count)
         first, fourth, held = self._measure(models, np.full(count, best), by_covariance)
         statistic = first.against_anchor(*self._shape)
@@ -72,7 +66,8 @@ class Bootstrap:
         real = self._is_real(first) & np.isin(models, survivors)
         with np.errstate(all="ignore"):
             carrying = np.where(real, (first.squares / self._units(models, first.anchors) ** 2) ** 2 / fourth, np.inf)
-        return Verdict(self._p_values, best, (statistic <= 0) & ~self._is_real(first), carrying)
+        dominant = first.squares > self._losses.rows * self._deviation[best] ** 2
+        return Verdict(self._p_values, best, (statistic <= 0) & ~self._is_real(first), carrying, dominant)
 
     def _best_of(self, models: np.ndarray) -> int:
         """The first of those whose mean loss is least, up to the rounding of a mean."""

@@ -54,10 +54,7 @@ class Totals:
 def totals(run: Run, losses: Losses, models: np.ndarray, exclude: bool) -> Totals:
     jobs = [
         Sweep(
-            _totals,
-            [losses.predictions.reader(own), losses.loss, len(losses.sizes), exclude],
-            add_up,
-            width=len(own),
+            _totals, [losses.predictions.reader(own), losses.loss, len(losses.sizes), exclude], add_up, width=len(own)
         )
         for _, own in by_panel(models)
     ]
@@ -65,9 +62,7 @@ def totals(run: Run, losses: Losses, models: np.ndarray, exclude: bool) -> Total
     mean, squares = (np.concatenate([getattr(part.summary, name) for part in parts]) for name in ("mean", "squares"))
     errors = {model: error for part in parts for model, error in part.errors.items()}
     return Totals(
-        Summary(losses.rows, mean, squares),
-        np.concatenate([part.fold_sums for part in parts], axis=1),
-        errors,
+        Summary(losses.rows, mean, squares), np.concatenate([part.fold_sums for part in parts], axis=1), errors
     )
 
 

@@ -55,13 +55,7 @@ class Options(TypedDict, total=False):
 
 
 DEFAULTS = Options(
-    random_state=None,
-    store=None,
-    overwrite=False,
-    max_train_rows=None,
-    engine="auto",
-    progress=None,
-    compute=True,
+    random_state=None, store=None, overwrite=False, max_train_rows=None, engine="auto", progress=None, compute=True
 )
 _OPTIONS_DOC = """
 Other Parameters
@@ -201,14 +195,7 @@ class Call:
         tables = list(self._tables.values())
         destination = self._destination()
         plan = Plan(
-            self.method,
-            engine,
-            [*surveys, *steps],
-            labelled,
-            tables,
-            self._user_objects,
-            destination,
-            self._progress,
+            self.method, engine, [*surveys, *steps], labelled, tables, self._user_objects, destination, self._progress
         )
         return plan.compute() if self._compute else plan
 

@@ -33,10 +33,7 @@ def sign_test(run: Run, series: Series, alphas: Sequence[float]) -> Inference:
     values, columns = found.values[:, 0], np.arange(series.columns)
     p_values = location.sign_p_value(found.positive[:, 0], int(found.counts[0]))
     return Inference(
-        values[:, :2].mean(axis=1),
-        values[columns, 2 + which],
-        values[columns, 2 + len(levels) + which],
-        p_values,
+        values[:, :2].mean(axis=1), values[columns, 2 + which], values[columns, 2 + len(levels) + which], p_values
     )
 
 
@@ -80,11 +77,7 @@ def _signed_ranks(values: np.ndarray, columns: np.ndarray, alpha: float) -> np.n
     return np.array([location.signed_rank_inference(values[column], alpha) for column in columns])
 
 
-TESTS: dict[str, Callable[[Run, SeriesOf, int, float], Inference]] = {
-    "sign": _sign,
-    "wilcoxon": _wilcoxon,
-    "z": _z,
-}
+TESTS: dict[str, Callable[[Run, SeriesOf, int, float], Inference]] = {"sign": _sign, "wilcoxon": _wilcoxon, "z": _z}
 
 
 def _training_targets(block: Block, folds: Folds, centre: float | None) -> Iterator[tuple[np.ndarray, None]]:

@@ -22,28 +22,8 @@ INFERENCE_NAMES = {
     "p_value": "one-sided p-value that the variable helps",
     "p_adjusted": "p-value after the correction for multiple variables",
 }
-_RESERVED = {
-    "row",
-    "model",
-    "alpha",
-    "label",
-    "variable",
-    "trial",
-    "trial_value",
-    "in_set",
-    "p_value",
-    "loss",
-}
-_RESERVED |= {
-    *BAND_NAMES,
-    "share_positive",
-    "best",
-    "simplest",
-    "complexity",
-    "mean_loss",
-    "standard_error",
-    "error",
-}
+_RESERVED = {"row", "model", "alpha", "label", "variable", "trial", "trial_value", "in_set", "p_value", "loss"}
+_RESERVED |= {*BAND_NAMES, "share_positive", "best", "simplest", "complexity", "mean_loss", "standard_error", "error"}
 
 
 def as_labels(names: Sequence[Any]) -> np.ndarray:
@@ -54,8 +34,7 @@ def as_labels(names: Sequence[Any]) -> np.ndarray:
 
 
 def dataset(
-    variables: Mapping[str, tuple[Any, Any, str]],
-    coordinates: Mapping[str, tuple[Any, Any, str]] | None = None,
+    variables: Mapping[str, tuple[Any, Any, str]], coordinates: Mapping[str, tuple[Any, Any, str]] | None = None
 ) -> xr.Dataset:
     """Each entry is its dimensions, its values and its long name."""
     both = [
@@ -84,11 +63,7 @@ def along_rows(
     for position, name in enumerate(table.index.names):
         usable = isinstance(name, str) and name.isidentifier() and name[0] != "_" and not name.startswith("param_")
         key = name if usable and name not in _RESERVED | levels.keys() else f"row_level_{position}"
-        levels[key] = (
-            "row",
-            _storable(table.index.get_level_values(position)),
-            {"long_name": f"row label ({name})"},
-        )
+        levels[key] = ("row", _storable(table.index.get_level_values(position)), {"long_name": f"row label ({name})"})
     return result.assign_coords(levels).set_xindex(list(levels))
 
 

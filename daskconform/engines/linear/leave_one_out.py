@@ -16,11 +16,7 @@ _RUN = 64
 
 
 def solve_without_each_row(
-    whole: Block,
-    columns: np.ndarray | None,
-    rows: range,
-    specs: Sequence[LinearSpec],
-    kept: np.ndarray | None,
+    whole: Block, columns: np.ndarray | None, rows: range, specs: Sequence[LinearSpec], kept: np.ndarray | None
 ) -> Lines:
     """The fits without each of ``rows``. The position after the last row leaves out nothing."""
     X, y = whole.matrix(columns), whole.y
@@ -53,8 +49,5 @@ def solve_without_each_row(
             which = np.flatnonzero(inexact[row - real.start])
             solved = solve(others, [specs[v] for v in which.tolist()], None if kept is None else kept[which])
             exact = Lines.of(moments.x_mean, others.x_mean, *solved)
-            lines.coef[row - real.start, which], lines.level[row - real.start, which] = (
-                exact.coef[0],
-                exact.level[0],
-            )
+            lines.coef[row - real.start, which], lines.level[row - real.start, which] = (exact.coef[0], exact.level[0])
     return lines

@@ -5,15 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskconform.engines.linear.factoring import qr_factor
-from daskconform.engines.linear.ridge import (
-    ROUNDING,
-    SVD_CONDITION,
-    Triangle,
-    gains,
-    ridge_path,
-    svd,
-    triangle,
-)
+from daskconform.engines.linear.ridge import ROUNDING, SVD_CONDITION, Triangle, gains, ridge_path, svd, triangle
 
 _STACK_VALUES = 1 << 19  # bounds the memory of a stack of small problems
 _GRAM_CONDITION = 1e3  # normal equations square this

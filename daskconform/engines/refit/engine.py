@@ -16,12 +16,7 @@ from daskconform.engines.fits import PANEL, Fits, Note
 from daskconform.engines.fitted import Fitted, by_panel
 from daskconform.engines.refit.batch import Batch, fit_batch, fit_shared_prefix
 from daskconform.engines.refit.pool import Pool
-from daskconform.engines.refit.predicting import (
-    gather_notes,
-    predict_blocks,
-    predictions_bytes,
-    stores_predictions,
-)
+from daskconform.engines.refit.predicting import gather_notes, predict_blocks, predictions_bytes, stores_predictions
 from daskconform.engines.refit.saved import add_records
 from daskconform.engines.refit.sharing import Unit, plan_units
 from daskconform.graph.resources import Resources
