@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
 
 from daskconform.errors import StoreError
 from daskconform.graph.run import Run
@@ -14,14 +13,10 @@ from daskconform.store.location import redact
 
 @contextmanager
 def reporting(run: Run, attempt: Attempt) -> Iterator[None]:
-    def report(state: str, **more: Any) -> None:
-        progress = run.progress
-        attempt.report(state, stage=progress.stage, done=progress.done, total=progress.total, **more)
-
     def beat() -> None:
         while not ended.wait(attempts.BEAT_SECONDS):
             try:
-                report("running")
+                attempt.report("running", **run.progress.report())
             except SupersededError as error:
                 run.abort(error)
                 return
@@ -36,10 +31,14 @@ def reporting(run: Run, attempt: Attempt) -> Iterator[None]:
         yield
         outcome = {"state": "complete"}
     except Exception as error:
-        outcome = {"state": "failed", "error": redact(f"{type(error).__name__}: {error}")[:2000]}
+        outcome = failure(error)
         raise
     finally:
         ended.set()
         thread.join()
-        with suppress(StoreError):  # the error that ended the run is the one to show
-            report(**outcome)
+        attempt.end(**outcome, **run.progress.report())
+
+
+def failure(error: Exception) -> dict[str, str]:
+    """What an attempt's record says of the error that ended it."""
+    return {"state": "failed", "error": redact(f"{type(error).__name__}: {error}")[:2000]}

@@ -3,7 +3,6 @@
 import html
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,18 +11,19 @@ import cloudpickle
 import sklearn
 import xarray as xr
 from dask.utils import format_bytes
-from distributed import Client, fire_and_forget, futures_of, worker_client
+from distributed import Client, futures_of
 
 from daskconform.data.table import Table
-from daskconform.errors import InputError, StoreError
-from daskconform.graph.heartbeat import reporting
+from daskconform.errors import InputError
+from daskconform.graph.heartbeat import failure, reporting
 from daskconform.graph.preflight import check_cluster, check_store
 from daskconform.graph.progress import Progress
 from daskconform.graph.resources import current_scheduler
 from daskconform.graph.run import Run, running
 from daskconform.graph.steps import Step
+from daskconform.graph.submission import hand_over
 from daskconform.store import identity
-from daskconform.store.attempts import Attempt, latest
+from daskconform.store.attempts import Attempt
 from daskconform.store.checkpoints import Checkpoints
 from daskconform.store.layout import WORK
 from daskconform.store.location import Location
@@ -78,9 +78,7 @@ class Plan:
         scheduler, target = current_scheduler(), self._destination
         if target is not None and holds_result(target.location, target.manifest, target.overwrite):
             return open_result(target.location.url)
-        with running(
-            scheduler, Progress(self.method, self._progress), self._user_objects, self._settings
-        ) as run:
+        with running(scheduler, self._new_progress(self._progress), self._user_objects, self._settings) as run:
             if target is None:
                 return self._work(run)
             attempt = claim(target.location, target.manifest, target.overwrite)
@@ -88,13 +86,16 @@ class Plan:
                 self._into_store(run, attempt, target.manifest)
         return open_result(target.location.url)
 
+    def _new_progress(self, show: bool | None) -> Progress:
+        return Progress(self.method, show, [step.label for step in self.steps])
+
     def _into_store(self, run: Run, attempt: Attempt, manifest: Manifest) -> None:
         with reporting(run, attempt):
             if is_finished(attempt.location):  # by the call that this one waited for
                 return
             run.checkpoints = Checkpoints(attempt, f"{WORK}/{identity.key(manifest.identity)}")
             if run.client is not None:
-                check_store(run.client, attempt, f"{WORK}/probe.json")
+                check_store(run.client, attempt)
             write_result(self._work(run), attempt, manifest, partial(run.compute, "writing the result"))
 
     def submit(self) -> Status:
@@ -118,16 +119,17 @@ class Plan:
         attempt = claim(target.location, target.manifest, target.overwrite, submission)
         if attempt is not None:
             try:
-                check_store(client, attempt, f"{WORK}/probe.json")
-                plan = Run(client, Progress(self.method, False)).share(cloudpickle.dumps(self))
-                fire_and_forget(
-                    client.submit(_drive, plan, target.location, submission, key=f"drive-{submission}")
-                )
-                client.nthreads()  # a round trip, after which the scheduler has the task
+                check_store(client, attempt)
+                hand_over(client, cloudpickle.dumps(self._drive), target.location, submission)
             except Exception as error:
-                attempt.report("failed", error=str(error))
+                attempt.end(**failure(error))
                 raise
         return status(target.location.url)
+
+    def _drive(self, client: Client, attempt: Attempt) -> None:
+        assert self._destination is not None
+        run = Run(client, self._new_progress(False), self._settings)
+        self._into_store(run, attempt, self._destination.manifest)
 
     def visualize(self, filename: str | None = None) -> Any:
         """Draw the stages and their tasks, and return the Matplotlib figure."""
@@ -150,18 +152,14 @@ class Plan:
     def _table(self) -> list[list[str]]:
         rows = [["stage", "fits", "tasks", "passes", "memory per task"]]
         for step in self.steps:
-            counts = [
-                f"{'~' * step.estimate}{n:,}" if n else "" for n in (step.fits, step.tasks, step.passes)
-            ]
+            counts = [f"{'~' * step.estimate}{n:,}" if n else "" for n in (step.fits, step.tasks, step.passes)]
             rows.append([step.label, *counts, format_bytes(step.task_bytes)])
         return rows
 
     def __repr__(self) -> str:
         rows = self._table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for label, *cells in rows
-        ]
+        lines = ["  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for label, *cells in rows]
         return "\n".join([f"Plan: {self._summary()}", *lines])
 
     def _repr_html_(self) -> str:
@@ -171,26 +169,3 @@ class Plan:
             f"<div><p><b>Plan:</b> {html.escape(self._summary())}</p><table style='margin-left:0'><thead><tr>"
             f"{''.join(f'<th>{cell}</th>' for cell in head)}</tr></thead><tbody>{''.join(lines)}</tbody></table></div>"
         )
-
-
-def _drive(pickled: bytes, location: Location, submission: str) -> None:
-    """Runs on a worker, and again on another if that one is lost."""
-    number, record = latest(location)
-    if record.get("submission") != submission or record["state"] not in (
-        "submitted",
-        "running",
-        "interrupted",
-    ):
-        return
-    attempt = Attempt.after(location, number, "running", submission)
-    try:
-        plan: Plan = cloudpickle.loads(pickled)
-        assert plan._destination is not None
-        with worker_client() as client:
-            run = Run(client, Progress(plan.method, False), plan._settings)
-            plan._into_store(run, attempt, plan._destination.manifest)
-    except Exception as error:
-        with suppress(StoreError):
-            if latest(location)[1]["state"] == "running":
-                attempt.report("failed", error=f"{type(error).__name__}: {error}")
-        raise

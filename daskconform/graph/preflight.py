@@ -2,19 +2,23 @@
 
 import asyncio
 import io
+import os
 import sys
 import types
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
-from distributed import Client
+from distributed import Client, Future, wait
 
-from daskconform.errors import ClusterError, InputError, StoreError
+from daskconform.errors import ClusterError, DaskconformWarning, InputError, StoreError
 from daskconform.store.attempts import Attempt
+from daskconform.store.layout import WORK
 
 _SAME_VERSION_PARTS = {"daskconform": 3, "sklearn": 3, "numpy": 1, "pandas": 1}
+PATIENCE_SECONDS = 60.0
 _passed: "weakref.WeakKeyDictionary[Client, set[Any]]" = weakref.WeakKeyDictionary()
 
 
@@ -43,7 +47,7 @@ def _inspector() -> Callable[..., dict[str, Any]]:
         for name in found.keys() & distributions.keys():
             known = list(metadata.distributions(name=distributions[name]))
             found[name] = getattr(sys.modules.get(name), "__version__", known[0].version if known else "")
-        return found | {"Python": "{}.{}".format(*sys.version_info)}
+        return found
 
     return inspect
 
@@ -56,18 +60,41 @@ def check_cluster(client: Client, user_objects: Any) -> None:
     except Exception as error:
         raise InputError(f"An estimator or function cannot be pickled for the cluster: {error}") from error
     modules = sorted((finder.modules | _SAME_VERSION_PARTS.keys()) - sys.stdlib_module_names - {"__main__"})
-    seen = (tuple(modules), frozenset(client.nthreads()))
+    seen = (tuple(modules), _workers(client))
     if seen in _passed.setdefault(client, set()):
         return
+    # First, and without sending code: bytecode of another Python would crash whatever ran it.
+    versions = client.get_versions()
+    for where, found in {"": versions["scheduler"], **versions["workers"]}.items():
+        _compare(_python(versions["client"]), _place(where), _python(found))
     distributions = {name: "scikit-learn" if name == "sklearn" else name for name in _SAME_VERSION_PARTS}
     inspect = _inspector()
     here = inspect(modules, distributions)
-    _compare(here, "the scheduler", client.run_on_scheduler(inspect, modules, distributions))
-    # A task, unlike client.run, makes an adaptive cluster start a worker.
-    first = {} if seen[1] else {"(new)": client.submit(inspect, modules, distributions, pure=False).result()}
-    for worker, there in (client.run(inspect, modules, distributions, on_error="ignore") or first).items():
-        _compare(here, f"worker {worker}", there)
+    _compare(here, _place(""), client.run_on_scheduler(inspect, modules, distributions))
+    for worker, there in client.run(inspect, modules, distributions, on_error="ignore").items():
+        _compare(here, _place(worker), there)
     _passed[client].add(seen)
+
+
+def _workers(client: Client) -> frozenset[str]:
+    """The workers' addresses, once there is one. A task, unlike client.run, makes an adaptive cluster start it."""
+    while not (workers := client.nthreads()):
+        first: Future = client.submit(os.getpid, pure=False)
+        try:
+            wait(first, timeout=PATIENCE_SECONDS)
+        except TimeoutError:
+            message = "Still waiting: the cluster has no worker. Has it been told to scale() or adapt()?"
+            warnings.warn(message, DaskconformWarning, stacklevel=2)
+            wait(first)
+    return frozenset(workers)
+
+
+def _place(worker: str) -> str:
+    return f"worker {worker}" if worker else "the scheduler"
+
+
+def _python(versions: dict[str, Any]) -> dict[str, str]:
+    return {"Python": ".".join(versions["host"]["python"].split(".")[:3])}
 
 
 def _compare(here: dict[str, str], where: str, there: dict[str, str]) -> None:
@@ -86,12 +113,17 @@ def _compare(here: dict[str, str], where: str, there: dict[str, str]) -> None:
             )
 
 
-def check_store(client: Client, attempt: Attempt, probe: str) -> None:
+def check_store(client: Client, attempt: Attempt) -> None:
     """Every worker must see the attempt's record, and be able to write beside it."""
-    for outcome in client.run(_try_store, attempt, probe, on_error="return").values():
+    _workers(client)
+    for worker, outcome in client.run(_try_store, attempt, on_error="return").items():
         if isinstance(outcome, StoreError):
-            raise outcome
+            raise type(outcome)(f"On worker {worker}: {outcome}")
 
 
-async def _try_store(attempt: Attempt, probe: str) -> None:
-    await asyncio.to_thread(attempt.write, probe, b"{}")
+async def _try_store(attempt: Attempt) -> StoreError | None:
+    try:
+        await asyncio.to_thread(attempt.write, f"{WORK}/probe.json", b"{}")
+    except StoreError as error:
+        return error  # raised, it would fill the worker's log as well
+    return None

@@ -5,7 +5,6 @@ import json
 import uuid
 import zipfile
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,9 +46,8 @@ class Checkpoints:
         self.attempt.write(f"{self.folder}/{name or uuid.uuid4().hex}.json", json.dumps(record).encode())
 
     def record(self, name: str) -> Any:
-        return self.attempt.location.read_json(f"{self.folder}/{name}.json")
+        return self.attempt.location.read_record(f"{self.folder}/{name}.json") or None
 
     def records(self) -> list[Any]:
         names = [name[:-5] for name in self.attempt.location.names(self.folder) if name.endswith(".json")]
-        with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(self.record, names))
+        return [record for record in self.attempt.location.each(self.record, names) if record is not None]

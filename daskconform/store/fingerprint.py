@@ -1,180 +1,177 @@
-"""A hash of an argument's meaning: its parameters, its arrays, and any code that the user wrote."""
+"""A hash of an argument's meaning: its parameters, its arrays, and any code that the user wrote.
 
-import dis
+Values that could give different results must never hash alike. Equal values should hash alike in any process.
+"""
+
+import copyreg
 import functools
 import hashlib
-import sys
-import sysconfig
+import io
+import os
+import threading
 import types
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+import uuid
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator
 
-from daskconform.data.digest import Digest
+from daskconform.store import code
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype)
-_MUTATORS = {"append", "add", "extend", "update", "setdefault", "pop", "clear", "write", "set"}
-_CLASS_BOOKKEEPING = (
-    "__doc__",
-    "__module__",
-    "__dict__",
-    "__weakref__",
-    "_abc_impl",
-    "__annot",
-    "__slotnames__",
+_INERT = (
+    *(type(lock) for lock in (threading.Lock(), threading.RLock(), os.environ)),
+    *(threading.local, io.TextIOBase, weakref.WeakKeyDictionary, weakref.WeakSet),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType),
 )
+_CLASS_BOOKKEEPING = ("__doc__", "__module__", "__dict__", "__weakref__", "_abc_impl", "__annot", "__slotnames__")
 _CLASS_BOOKKEEPING += ("__firstlineno__", "__static_attributes__", "__dataclass_", "__abstractmethods__")
-
-
-@functools.cache
-def is_library(module_name: str | None) -> bool:
-    """Whether a module is installed, and so known by its name and version, or the user's own."""
-    if module_name is None or module_name.partition(".")[0] in {"daskconform", "builtins"}:
-        return True
-    module = sys.modules.get(module_name)
-    if module is None or module_name in {"__main__", "__mp_main__"}:
-        return False
-    file = Path(getattr(module, "__file__", None) or sysconfig.get_path("stdlib"))
-    return bool({"site-packages", "dist-packages"} & set(file.parts)) or file.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
+# In scikit-learn's fitted models: timings, thread counts, and a search tree that counts its queries.
+_FIT_BOOKKEEPING = {"_sklearn_version", "cv_results_", "refit_time_", "n_threads", "_tree"}
+_THIS_PROCESS = uuid.uuid4().hex
 
 
 class Fingerprints:
-    """Hashes values. ``code`` gathers, by name, the hash of each of the user's functions and classes met."""
+    """Hashes values. ``code`` gathers, by name, the hashes of the user's functions, classes and packages met."""
 
     def __init__(self) -> None:
-        self.code: dict[str, str] = {}
-        self._known: dict[int, tuple[Any, str]] = {}  # holds the value too, so that its id is not reused
+        self.code: dict[str, set[str]] = defaultdict(set)
+        self._known: dict[tuple[int, bool], tuple[Any, str]] = {}  # holds the value, so that its id is not reused
+        self._open: dict[tuple[int, bool], int] = {}  # the depth of each value whose hash is being worked out
+        self._partial: dict[tuple[int, bool], int] = {}  # known only within the open value at that depth
+        self._reached = 0  # the least depth that the value in hand refers back to
 
-    def of(self, value: Any) -> str:
+    def of(self, value: Any, cloned: bool = True) -> str:
+        """An estimator that will be ``cloned`` is known by its parameters; any other by its fitted state too."""
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
         if isinstance(value, _PLAIN):
             return repr(value)
-        if id(value) not in self._known:
-            self._known[id(value)] = value, "cycle"
-            self._known[id(value)] = value, _hash(self._parts(value))
-        return self._known[id(value)][1]
+        key = id(value), cloned and not isinstance(value, type | types.FunctionType)
+        if key in self._open:
+            self._reached = min(self._reached, self._open[key])
+            return f"{len(self._open) - self._open[key]} up"
+        if key in self._known:
+            self._reached = min(self._reached, self._partial.get(key, self._reached))
+            return self._known[key][1]
+        return self._work_out(value, key)
 
-    def _parts(self, value: Any) -> list[str]:
-        of = self.of
-        if type(value) in (list, tuple):
-            return [of(item) for item in value]
-        if type(value) in (set, frozenset):
-            return sorted(of(item) for item in value)
-        if isinstance(value, Mapping):
-            return [f"{of(key)}:{of(item)}" for key, item in value.items()]
+    def _work_out(self, value: Any, key: tuple[int, bool]) -> str:
+        """A value that refers back to one that holds it lacks that one's content, so its hash is not kept."""
+        outer, earlier = self._reached, len(self._partial)
+        depth = self._reached = self._open[key] = len(self._open)
+        self._known[key] = value, digest(*self._parts(value, key[1]))
+        del self._open[key]
+        if self._reached < depth:
+            self._partial[key] = self._reached
+        else:
+            while len(self._partial) > earlier:
+                del self._known[self._partial.popitem()[0]]
+        self._reached = min(outer, self._reached)
+        return self._known[key][1]
+
+    def _parts(self, value: Any, cloned: bool) -> list[str]:
+        kind, of = type(value), self.of
+        if kind in (list, tuple):
+            return [kind.__name__, *(of(item, cloned) for item in value)]
+        if kind in (set, frozenset):
+            return ["set", *sorted(of(item, cloned) for item in value)]
+        if kind in (dict, types.MappingProxyType):
+            return ["dict", *(f"{of(key, cloned)}:{of(item, cloned)}" for key, item in value.items())]
         if isinstance(value, np.ndarray):
-            if value.dtype.names:  # the padding between fields is not initialised
-                return [of(value[name]) for name in value.dtype.names]
-            content = (
-                of(value.tolist())
-                if value.dtype.kind in "OT"
-                else hashlib.sha256(value.tobytes()).hexdigest()
-            )
-            return [str(value.dtype), str(value.shape), content]
-        if isinstance(value, pd.Series | pd.DataFrame):
-            return [str(Digest.of(pd.DataFrame(value).reset_index())), of(list(pd.DataFrame(value).columns))]
-        if isinstance(value, types.ModuleType):
-            return [value.__name__]
-        if isinstance(value, types.CodeType):
-            return [value.co_code.hex(), of(value.co_consts), of(value.co_names)]
+            return self._array(value, cloned)
         if isinstance(value, type | types.FunctionType):
             return self._named(value)
-        if isinstance(value, property | functools.cached_property | staticmethod | classmethod):
-            return [of(getattr(value, name, None)) for name in ("fget", "func", "__func__")]
-        if hasattr(value, "__wrapped__"):
-            return [of(value.__wrapped__)]
-        if type(value).__name__ == "FrozenEstimator":
-            return ["frozen", _Fitted(self).of(value.estimator)]
-        return [of(type(value)), of(self._state(value))]
+        if isinstance(value, _INERT):
+            return [kind.__name__]
+        if _is_cloned_from_parameters(value) and cloned:
+            kept = [getattr(value, name, None) for name in ("_sklearn_output_config", "_metadata_request")]
+            return [of(kind), of(value.get_params(deep=False)), of(kept)]
+        # This package's own objects, such as a grid, hold estimators only to clone them.
+        return [of(kind), of(_state(value), cloned and kind.__module__.startswith("daskconform."))]
 
-    def _state(self, value: Any) -> Any:
-        if hasattr(value, "get_params"):  # all that a clone keeps
-            return value.get_params(deep=False), getattr(value, "_sklearn_output_config", None)
-        return _pickled_state(value)
+    def _array(self, value: np.ndarray, cloned: bool) -> list[str]:
+        if value.dtype.names:  # the padding between fields is not initialised
+            return [self.of({name: value[name] for name in value.dtype.names})]
+        if value.dtype.kind in "OT" or np.ma.isMaskedArray(value):
+            return [str(value.dtype), str(value.shape), self.of(value.tolist(), cloned)]
+        return [str(value.dtype), str(value.shape), hashlib.sha256(value.tobytes()).hexdigest()]
 
     def _named(self, value: Any) -> list[str]:
-        name = value.__qualname__
-        if is_library(value.__module__):
-            made_at_run_time = "<locals>" in name and isinstance(value, types.FunctionType)
-            return [f"{value.__module__}.{name}", self.of(_closure(value)) if made_at_run_time else ""]
+        name, module = value.__qualname__, value.__module__
+        if code.is_named_by_library(value):
+            if not code.is_core(module):
+                self.code[f"the package {module.partition('.')[0]}"].add(code.release_of(module))
+            return [f"{module}.{name}"]
+        content: Any
         if isinstance(value, type):
-            members = {
-                key: item for key, item in vars(value).items() if not key.startswith(_CLASS_BOOKKEEPING)
-            }
-            scratch = {
-                n for item in members.values() if hasattr(item, "__code__") for n in _written(item.__code__)
-            }
-            content = self.of((value.__bases__, {k: members[k] for k in sorted(members) if k not in scratch}))
+            members = {key: item for key, item in vars(value).items() if not key.startswith(_CLASS_BOOKKEEPING)}
+            methods = [item for item in members.values() if isinstance(item, types.FunctionType)]
+            content = value.__bases__, code.without_logs(members, methods)
         else:
-            content = self.of((value.__code__, value.__defaults__, value.__kwdefaults__, _references(value)))
-        self.code[name] = _hash([self.code.get(name, ""), content])
-        return [name, content]
+            content = value.__code__, value.__defaults__, value.__kwdefaults__, code.references(value)
+        hashed = self.of(content, False)
+        if not code.is_library(module):
+            self.code[name].add(hashed)
+        return [name, hashed]
 
 
-class _Fitted(Fingerprints):
-    """For a model fitted beforehand, whose fitted state is the argument."""
+def _is_cloned_from_parameters(value: Any) -> bool:
+    usual = BaseEstimator.__sklearn_clone__
+    return hasattr(value, "get_params") and getattr(type(value), "__sklearn_clone__", usual) is usual
 
-    def __init__(self, outer: Fingerprints) -> None:
-        super().__init__()
-        self.code = outer.code
 
-    def _state(self, value: Any) -> Any:
-        return _pickled_state(value)
+def _state(value: Any) -> Any:
+    """What an object holds, apart from its class."""
+    if isinstance(value, types.CodeType):
+        arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
+        return value.co_code, value.co_consts, value.co_names, value.co_freevars, value.co_exceptiontable, arguments
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, property | functools.cached_property | staticmethod | classmethod):
+        return [getattr(value, name, None) for name in ("fget", "fset", "func", "__func__")]
+    if isinstance(value, pd.DataFrame):
+        return value.columns, value.index, [column.array for _, column in value.items()]
+    if isinstance(value, pd.Series):
+        return value.name, value.index, value.array
+    if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):  # without their caches and Arrow chunks
+        levels = getattr(value.dtype, "categories", None), getattr(value.dtype, "ordered", None)
+        return str(value.dtype), levels, getattr(value, "names", None), np.asarray(value)
+    if sparse.issparse(value):
+        cells = value.tocsr().sorted_indices()
+        return value.shape, cells.indptr, cells.indices, cells.data
+    if code.is_library(type(value).__module__) and "__wrapped__" in getattr(value, "__dict__", ()):
+        # A cache or a compiler, whose own state changes with use.
+        return value.__wrapped__, getattr(value, "otypes", None)
+    return _pickled_state(value)
 
 
 def _pickled_state(value: Any) -> Any:
     try:
-        reduced = value.__reduce_ex__(4)
-    except TypeError:  # a lock, an open file or the like: nothing that a result can depend on
-        return None
+        reducer = copyreg.dispatch_table.get(type(value))
+        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:  # its content cannot be told, so it equals only itself
+        return _THIS_PROCESS, id(value)
     if isinstance(reduced, str):
-        return reduced
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
+        return getattr(value, "__module__", None), reduced
+    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    if len(parts) > 2 and type(parts[2]) is dict:
+        kind = type(value)
+        skipped = _FIT_BOOKKEEPING if kind.__module__.startswith("sklearn.") else {"_sklearn_version"}
+        parts[2] = {
+            name: item
+            for name, item in sorted(parts[2].items(), key=lambda entry: str(entry[0]))
+            if name not in skipped and not isinstance(getattr(kind, str(name), None), functools.cached_property)
+        }
+    return parts
 
 
-def _closure(function: Any) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
-
-
-def _references(function: Any) -> dict[str, Any]:
-    """The outside values that a function reads, less those that it uses as a log, counter or cache."""
-    steps = list(_instructions(function.__code__))
-    names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    found = {name: function.__globals__[name] for name in names & function.__globals__.keys()} | _closure(
-        function
-    )
-    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-    for name, module in list(found.items()):
-        if isinstance(module, types.ModuleType) and not is_library(module.__name__):
-            found |= {f"{name}.{key}": vars(module)[key] for key in attributes & vars(module).keys()}
-    scratch = _written(function.__code__)
-    return {name: found[name] for name in sorted(found) if name not in scratch}
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
-
-
-def _written(code: types.CodeType) -> set[str]:
-    steps = list(_instructions(code))
-    written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")}
-    for load, following, then in zip(steps, steps[1:], steps[2:], strict=False):
-        called = following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval in _MUTATORS
-        assigned = following.opname.startswith("LOAD") and then.opname in ("STORE_SUBSCR", "COPY")
-        if load.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR") and (called or assigned):
-            written.add(load.argval)
-    return written
-
-
-def _hash(parts: list[str]) -> str:
+def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()[:32]

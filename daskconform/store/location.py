@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,12 @@ from fsspec.implementations.local import LocalFileSystem
 
 from daskconform.errors import InputError, StoreError
 
+_REQUESTS_AT_ONCE = 16
+
 
 def redact(text: str) -> str:
     """Text without the passwords and signatures that a URL in it may carry."""
-    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", re.sub(r"://[^/\s@]*@", "://", text))
+    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", re.sub(r"://(?:[^\s/@:]*:[^\s@'\"]*|[^/\s@]*)@", "://", text))
 
 
 class Location:
@@ -25,21 +29,26 @@ class Location:
 
     def __init__(self, store: Any) -> None:
         if not isinstance(store, str | os.PathLike) or not str(store):
-            raise InputError(f"store must be a path or a URL, not {type(store).__name__}.")
+            raise InputError(f"store must be a path or a URL, not {store if store == '' else type(store).__name__!r}.")
         self.url = str(store)
+        if re.search(r"://[^/@:]*:\S*@|^(?!file:)\w+://.*\?", self.url):
+            raise InputError(
+                "The store's URL holds a password or a query, which would travel to the scheduler with every task. "
+                "Give credentials to the client and the workers in the environment."
+            )
         with self._failing("be reached"):
-            fs, path = fsspec.core.url_to_fs(self.url)
-        self.local = isinstance(fs, LocalFileSystem)
-        if self.local:
-            self.url = path  # absolute, since workers have their own working directory
+            self.local = "://" not in self.url or self.url.startswith("file://")
+            if self.local:  # absolute, since workers have their own working directory
+                self.url = LocalFileSystem._strip_protocol(self.url)
+            self._resolve("")
 
     def __str__(self) -> str:
-        return redact(self.url)
+        return self.url
 
     def _resolve(self, name: str) -> tuple[Any, str]:
         fs, root = (LocalFileSystem(), self.url) if self.local else fsspec.core.url_to_fs(self.url)
         fs.invalidate_cache()  # other processes write here too
-        return fs, f"{root.rstrip('/')}/{name}".rstrip("/")
+        return fs, f"{root.rstrip('/')}/{name}".rstrip("/") or "/"
 
     @contextmanager
     def _failing(self, action: str) -> Iterator[None]:
@@ -47,9 +56,16 @@ class Location:
             yield
         except Exception as error:  # each file system has exceptions of its own
             raise StoreError(
-                f"The store {self} could not {action}: {type(error).__name__}: {redact(str(error))}. "
+                f"The store {self} could not {action}: {type(error).__name__}: {redact(str(error)).rstrip('.')}. "
                 "Any finished work in it is kept: mend the cause and repeat the call."
             ) from None
+
+    def each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """``function`` of each item, for work that mostly waits for this store."""
+        if self.local:
+            return list(map(function, items))
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(function, items))
 
     def read(self, name: str) -> bytes | None:
         with self._failing("be read"), suppress(FileNotFoundError, NotADirectoryError):
@@ -62,44 +78,86 @@ class Location:
         with self._failing(f"be read, since {name} is damaged"):
             return None if content is None else json.loads(content)
 
+    def read_record(self, name: str) -> Any:
+        """JSON that the run can do without: a file cut short, as by a power cut, reads as ``{}``."""
+        content = self.read(name)
+        with suppress(ValueError):
+            return None if content is None else json.loads(content)
+        return {}
+
     def names(self, folder: str = "") -> list[str]:
         """What a folder holds; for a file, its own name."""
         with self._failing("be listed"), suppress(FileNotFoundError, NotADirectoryError):
             fs, path = self._resolve(folder)
             entries = fs.ls(path, detail=True)
-            inside = [entry for entry in entries if entry["name"].rstrip("/") != path or entry["size"]]
+            # In a bucket, an empty object may stand for the folder itself.
+            inside = [entry for entry in entries if self.local or entry["size"] or entry["name"].rstrip("/") != path]
             return sorted(entry["name"].rstrip("/").rsplit("/", 1)[-1] for entry in inside)
         return []
 
-    def write(self, name: str, content: bytes, *, exclusive: bool = False) -> bool:
-        """With ``exclusive``, write only a file that does not exist, and say whether this call did."""
+    def count(self, folder: str) -> int:
+        """How many files a folder holds, at any depth."""
+        with self._failing("be listed"):
+            fs, path = self._resolve(folder)
+            return len(fs.find(path))
+
+    def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
         with self._failing("be written"):
             fs, path = self._resolve(name)
-            try:
+            if self.local:
+                _write_whole(Path(path), content, durable)
+            else:
+                fs.pipe_file(path, content)
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a file that does not exist, and say whether this call did. A reader may meet it half written."""
+        try:
+            with self._failing("be written"):
+                fs, path = self._resolve(name)
                 if self.local:
-                    _write_whole(Path(path), content, exclusive)
+                    Path(path).parent.mkdir(parents=True, exist_ok=True)
+                    with open(path, "xb") as file:
+                        file.write(content)
                 else:
-                    fs.pipe_file(path, content, mode="create" if exclusive else "overwrite")
-            except FileExistsError:
-                if not exclusive:
-                    raise
-                return False
+                    fs.pipe_file(path, content, mode="create")
+        except StoreError:
+            # Servers word the refusal in their own ways, and a request that was sent twice refuses itself.
+            if not (found := self.read(name)):
+                raise
+            return found == content
         return True
 
-    def write_json(self, name: str, value: Any, *, exclusive: bool = False) -> bool:
-        return self.write(name, json.dumps(value).encode(), exclusive=exclusive)
+    def move(self, name: str, new_name: str) -> None:
+        with self._failing("be written"):
+            (fs, path), (_, new_path) = self._resolve(name), self._resolve(new_name)
+            if self.local:
+                Path(new_path).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(path, new_path)
+            else:
+                fs.cp_file(path, new_path)
+                fs.rm_file(path)
 
     def remove(self, name: str) -> None:
+        """A file, or a folder with all in it. fsspec's ``rm`` would read ``*`` or ``[`` in the path as a pattern."""
         with self._failing("be cleared"), suppress(FileNotFoundError):
             fs, path = self._resolve(name)
-            fs.rm(path, recursive=True)
+            if not self.local:
+                self.each(fs.rm_file, fs.find(path))
+            elif os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
 
 
-def _write_whole(path: Path, content: bytes, exclusive: bool) -> None:
+def _write_whole(path: Path, content: bytes, durable: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        draft.write_bytes(content)
-        (os.link if exclusive else os.replace)(draft, path)
+        with draft.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)

@@ -4,13 +4,14 @@ xarray encodes into memory, and the bytes go to the store through the run's atte
 whole and owned, and lets the root metadata go last.
 """
 
+import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from dask._task_spec import convert_legacy_graph
 from dask.task_spec import Task, TaskRef
@@ -18,10 +19,12 @@ from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
 from daskconform.errors import StoreError
+from daskconform.store import identity
 from daskconform.store.attempts import Attempt
-from daskconform.store.layout import ROOT, WORK
-from daskconform.store.location import Location, redact
-from daskconform.store.runs import Manifest, check_format
+from daskconform.store.encoding import restored, storable
+from daskconform.store.layout import DRAFTS, ROOT, WORK
+from daskconform.store.location import Location
+from daskconform.store.runs import Manifest, check_format, reserve_arrays
 from daskconform.store.status import status
 
 CHUNK_VALUES = 2**20
@@ -41,7 +44,7 @@ def write_result(
     compute: Callable[[Sequence[Task], Mapping[Any, Any]], Any],
 ) -> None:
     """``compute(tasks, graph)`` runs the tasks that write the lazy variables, one chunk of rows each."""
-    result = _storable(result)
+    result = storable(result).assign_attrs(run_key=identity.key(manifest.identity))
     lazy = [name for name, variable in result.variables.items() if variable.chunks is not None]
     if lazy:
         widest = max(int(np.prod(result[name].shape[1:])) for name in lazy)
@@ -51,16 +54,16 @@ def write_result(
             variable.data = variable.data.rechunk([chunks[dim] for dim in variable.dims])
     files: dict[str, Any] = {}
     with _consolidating():
-        result.to_zarr(MemoryStore(files), compute=False, consolidated=True, zarr_format=3)
+        result.to_zarr(MemoryStore(files), compute=False, consolidated=True, zarr_format=3, write_empty_chunks=True)
     contents = {name: buffer.to_bytes() for name, buffer in files.items()}
-    manifest.arrays = list(map(str, result.variables))
-    manifest.save(attempt)
-    for name in contents.keys() - {ROOT}:
-        attempt.write(name, contents[name])
-    if lazy:
+    reserve_arrays(attempt, list(map(str, result.variables)))
+    attempt.location.each(lambda name: attempt.publish(name, contents[name]), contents.keys() - {ROOT})
+    if lazy and result.sizes["row"]:
         compute(*_chunk_tasks(result, lazy, attempt, {k: v for k, v in contents.items() if k.endswith(ROOT)}))
-    attempt.write(ROOT, contents[ROOT])
-    attempt.location.remove(WORK)
+    attempt.publish(ROOT, contents[ROOT])
+    with suppress(StoreError):  # the result is whole, whatever is left beside it
+        attempt.remove(WORK)
+        attempt.remove(DRAFTS)
 
 
 def _chunk_tasks(
@@ -76,61 +79,63 @@ def _chunk_tasks(
     return tasks, convert_legacy_graph(dict(result.__dask_graph__() or {}))
 
 
-def _write_rows(
-    attempt: Attempt, metadata: dict[str, bytes], dims: dict[str, Any], start: int, *chunks: Any
-) -> None:
+def _write_rows(attempt: Attempt, metadata: dict[str, bytes], dims: dict[str, Any], start: int, *chunks: Any) -> None:
     files: dict[str, Any] = {name: Buffer.from_bytes(content) for name, content in metadata.items()}
-    rows = xr.Dataset(
-        coords=xr.Coordinates(dict(zip(dims, zip(dims.values(), chunks, strict=True), strict=True)), {})
-    )
-    rows.to_zarr(MemoryStore(files), region={"row": slice(start, start + len(chunks[0]))}, consolidated=False)
-    for name in files.keys() - metadata.keys():
-        attempt.write(name, files[name].to_bytes())
+    rows = xr.Dataset(coords=xr.Coordinates(dict(zip(dims, zip(dims.values(), chunks, strict=True), strict=True)), {}))
+    region = {"row": slice(start, start + len(chunks[0]))}
+    rows.to_zarr(MemoryStore(files), region=region, consolidated=False, write_empty_chunks=True)
+    attempt.location.each(lambda name: attempt.publish(name, files[name].to_bytes()), files.keys() - metadata.keys())
 
 
-def _storable(result: xr.Dataset) -> xr.Dataset:
-    """Zarr has no multi-level index and no time zones, so attributes keep what they need."""
-    result = result.copy()
-    index = result.indexes.get("row")
-    if isinstance(index, pd.MultiIndex):
-        result = result.reset_index("row").assign_attrs(row_levels=list(index.names))
-    for name, coordinate in list(result.coords.items()):
-        if isinstance(coordinate.dtype, pd.DatetimeTZDtype):
-            in_utc = pd.DatetimeIndex(coordinate.to_index()).tz_convert(None)
-            attributes = coordinate.attrs | {"time_zone": str(coordinate.dtype.tz)}
-            result = result.assign_coords({name: (coordinate.dims, in_utc.to_numpy(), attributes)})
-    return result
+@dataclass
+class _Files:
+    """A finished store, for Zarr to read. Left to itself, Zarr reads a missing chunk as 0, False or NaN."""
 
+    location: Location
+    root: bytes
 
-def _restored(result: xr.Dataset) -> xr.Dataset:
-    for name, variable in list(result.variables.items()):
-        values, attributes = variable.data, dict(variable.attrs)
-        if variable.chunks is None and variable.dtype.kind == "T":
-            values = values.astype(object)
-        if variable.chunks is None and "time_zone" in attributes:
-            values = pd.DatetimeIndex(values, tz="UTC").tz_convert(attributes.pop("time_zone"))
-        if variable.chunks is None:
-            result[name] = (variable.dims, values, attributes)  # also indexes a dimension's coordinate
-    levels = result.attrs.pop("row_levels", None)
-    return result.drop_encoding().set_xindex(levels) if levels else result.drop_encoding()
+    def __getitem__(self, name: str) -> Buffer:
+        if name == ROOT:
+            return Buffer.from_bytes(self.root)
+        if name.partition("/")[2].partition("/")[0] != "c":
+            raise KeyError(name)  # the root holds all the metadata
+        content = self.location.read(name)
+        if self.location.read(ROOT) != self.root:
+            raise StoreError(f"The result in {self.location} was deleted or replaced after it was opened.")
+        if not content:
+            raise StoreError(
+                f"The result in {self.location} lacks its file {name}, as after a copy that was cut short."
+            )
+        return Buffer.from_bytes(content)
 
 
 def open_result(store: Any) -> xr.Dataset:
     """The result of the finished run in ``store``, a path or URL.
 
     Per-row results of a Dask input stay lazy; all else is loaded. An unfinished run is refused, with the way
-    to resume it. Nothing is unpickled.
+    to resume it, and so is a result with a file missing. Nothing is unpickled.
     """
     location = Location(store)
-    attributes = (location.read_json(ROOT) or {}).get("attributes", {})
-    if attributes.get("complete") is not True or "format_version" not in attributes:
-        raise StoreError(f"The store holds no finished result. {status(store)}")
-    check_format(location, attributes)
+    root = location.read(ROOT)
+    if root is None:
+        found = status(store)
+        return open_result(store) if found.complete else _refuse(f"The store holds no finished result. {found}")
     try:
-        result = xr.open_zarr(location.url, consolidated=True, create_default_indexes=False, chunks={})
+        attributes = json.loads(root).get("attributes", {})
+        if "run_key" not in attributes:
+            _refuse(f"There is no daskconform run at {location}.")
+        check_format(location, attributes)
+        files: Any = _Files(location, root)
+        as_written: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "create_default_indexes": False}
+        result = xr.open_zarr(MemoryStore(files, read_only=True), consolidated=True, chunks={}, **as_written)
         for variable in result.variables.values():
             if not (attributes["lazy_rows"] and "row" in variable.dims):
                 variable.load(scheduler="synchronous")  # the store may not be visible from a cluster
-    except (OSError, ValueError) as error:
-        raise StoreError(f"The result in {location} could not be read: {redact(str(error))}") from None
-    return _restored(result)
+    except (ValueError, RuntimeError) as error:
+        _refuse(f"The result in {location} is damaged: {error}")
+    del result.attrs["run_key"]
+    return restored(result)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise StoreError(message) from None

@@ -1,13 +1,14 @@
 """Deciding whether a call may start, resume, reuse or replace the run in a store."""
 
-from dataclasses import asdict, dataclass, field
+import json
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from daskconform.errors import StoreError
 from daskconform.store import identity as identities
 from daskconform.store.attempts import Attempt
 from daskconform.store.identity import Identity
-from daskconform.store.layout import FORMAT_VERSION, MANIFEST, ROOT, RUN, WORK
+from daskconform.store.layout import DRAFTS, FORMAT_VERSION, MANIFEST, ROOT, RUN, WORK
 from daskconform.store.location import Location
 
 
@@ -21,9 +22,8 @@ class Manifest:
     format_version: int = FORMAT_VERSION
 
     def save(self, attempt: Attempt) -> None:
-        attempt.check()
         group = {"zarr_format": 3, "node_type": "group", "attributes": asdict(self)}
-        attempt.location.write_json(MANIFEST, group)
+        attempt.publish(MANIFEST, json.dumps(group).encode())
 
 
 def check_format(location: Location, attributes: dict[str, Any]) -> None:
@@ -60,9 +60,7 @@ def holds_same_run(location: Location, manifest: Manifest, overwrite: bool) -> b
     changed = identities.differences(stored.identity, manifest.identity)
     if not changed and not is_finished(location):  # fits from two versions must not be mixed
         packages = [
-            name
-            for name in ("daskconform", "scikit-learn")
-            if stored.versions[name] != manifest.versions[name]
+            name for name in ("daskconform", "scikit-learn") if stored.versions[name] != manifest.versions[name]
         ]
         changed = [f"{name} (was {stored.versions[name]}, is {manifest.versions[name]})" for name in packages]
     if changed and not overwrite:
@@ -77,26 +75,40 @@ def holds_result(location: Location, manifest: Manifest, overwrite: bool) -> boo
     return holds_same_run(location, manifest, overwrite) and is_finished(location)
 
 
-def claim(
-    location: Location, manifest: Manifest, overwrite: bool, submission: str | None = None
-) -> Attempt | None:
+def claim(location: Location, manifest: Manifest, overwrite: bool, submission: str | None = None) -> Attempt | None:
     """Own the store, ready for this run. None if it already holds this run's result."""
     if holds_result(location, manifest, overwrite):
         return None
     attempt = Attempt.begin(location, "running" if submission is None else "submitted", submission)
     try:
+        attempt.remove(DRAFTS)
         # Asked again, since another call may have written here while this one waited.
         if not holds_same_run(location, manifest, overwrite):
-            _clear(location)
+            _clear(attempt)
             manifest.save(attempt)
-    except StoreError:
-        attempt.report("interrupted")
+    except BaseException:
+        attempt.end("interrupted")
         raise
     return attempt
 
 
-def _clear(location: Location) -> None:
-    stored = read_manifest(location)
-    if stored is not None:
-        for name in (ROOT, WORK, *(name for name in location.names() if name in stored.arrays)):
-            location.remove(name)
+def _clear(attempt: Attempt) -> None:
+    if read_manifest(attempt.location) is not None:
+        attempt.remove(ROOT)
+        attempt.remove(WORK)
+        reserve_arrays(attempt, [])
+
+
+def reserve_arrays(attempt: Attempt, arrays: list[str]) -> None:
+    """Delete the arrays of earlier attempts, and note that these names are now the run's to write and delete."""
+    manifest, present = read_manifest(attempt.location), set(attempt.location.names())
+    if manifest is None:
+        attempt.check()
+        raise StoreError(f"{MANIFEST} was deleted from {attempt.location} during the run.")
+    if foreign := sorted(present.intersection(arrays).difference(manifest.arrays)):
+        raise StoreError(
+            f"{attempt.location} holds {foreign[0]!r}, which this run did not write, where its result must go. "
+            "Move that away and repeat the call: the finished work is kept."
+        )
+    attempt.location.each(attempt.remove, present.intersection(manifest.arrays))
+    replace(manifest, arrays=arrays).save(attempt)

@@ -6,16 +6,21 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from dask.utils import format_time
+
 from daskconform.errors import StoreError
-from daskconform.store.attempts import Attempt, latest, may_be_alive
+from daskconform.store.attempts import SILENT_SECONDS, Attempt, latest, may_be_alive
 from daskconform.store.layout import RUN
 from daskconform.store.location import Location
 from daskconform.store.runs import is_finished, read_manifest
 
+_PROGRESS = ("stage", "done", "total", "unit", "step", "steps")
+_RESUME = "Repeat the same call, with the same store, to resume it."
 _ADVICE = {
     "complete": "Open it with dc.open_result.",
     "running": "Wait for it, or stop it with dc.cancel.",
-    "submitted": "It is waiting for a worker. If its cluster is gone, repeat the call.",
+    "submitted": "It starts when a worker is free. Follow it with dc.status.",
+    "failed": "Mend the cause and repeat the call. If that changes the call, pass overwrite=True.",
 }
 
 
@@ -26,8 +31,10 @@ class Status:
     Attributes
     ----------
     state : {"submitted", "running", "complete", "failed", "interrupted", "cancelled"}
-    stage, done, total
+    stage, done, total, unit
         What the run was last doing, and how many of that stage's fits or tasks were finished.
+    step, steps
+        How far the run was through the stages of its plan.
     error
         Why it failed.
     updated
@@ -42,31 +49,34 @@ class Status:
     total: int = 0
     error: str | None = None
     updated: datetime | None = None
+    unit: str = "tasks"
+    step: int = 0
+    steps: int = 0
 
     @property
     def complete(self) -> bool:
         return self.state == "complete"
 
     def _sentences(self) -> list[str]:
-        progress = f" ({self.stage}: {self.done:,} of {self.total:,})" if self.stage else ""
-        advice = _ADVICE.get(self.state, "Repeat the same call, with the same store, to resume it.")
-        return [
-            f"{self.method} in {self.store}: {self.state}{progress}.",
-            *filter(None, [self.error]),
-            advice,
-        ]
+        step = f"stage {self.step} of {self.steps}, " if self.step else ""
+        progress = f" ({step}{self.stage}: {self.done:,} of {self.total:,} {self.unit})" if self.total else ""
+        sentences = [f"{self.method} in {self.store}: {self.state}{progress}."]
+        if self.error:
+            sentences.append(self.error.rstrip(".") + ".")
+        age = 0 if self.updated is None else (datetime.now(UTC) - self.updated).total_seconds()
+        if age > SILENT_SECONDS and not self.complete:
+            sentences.append(f"Last heard from {format_time(age)} ago.")
+            if self.state == "submitted":
+                return [*sentences, "No worker has started it. If its cluster is gone, repeat the call."]
+        return [*sentences, _ADVICE.get(self.state, _RESUME)]
 
     def __repr__(self) -> str:
         return " ".join(self._sentences())
 
     def _repr_html_(self) -> str:
         first, *others = map(html.escape, self._sentences())
-        bar = f'<progress value="{self.done}" max="{self.total}" style="width:20em"></progress><br>' * bool(
-            self.stage
-        )
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{first}</b><br>{bar}{"<br>".join(others)}</div>'
-        )
+        bar = f'<progress value="{self.done}" max="{self.total}" style="width:20em"></progress><br>' * bool(self.total)
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{first}</b><br>{bar}{"<br>".join(others)}</div>'
 
 
 def status(store: Any) -> Status:
@@ -83,15 +93,15 @@ def status(store: Any) -> Status:
     state = record.get("state", "interrupted")
     if state == "complete" or (state == "running" and not may_be_alive(record)):
         state = "interrupted"
-    progress = {name: record[name] for name in ("stage", "done", "total", "error") if name in record}
+    progress = {name: record[name] for name in (*_PROGRESS, "error") if name in record}
     return Status(str(location), method, state, updated=updated, **progress)
 
 
 def cancel(store: Any) -> Status:
     """Stop the run in ``store`` within a few seconds, wherever it runs. Its finished work is kept."""
     found = status(store)
-    if not found.complete and found.state != "cancelled":
+    if found.state not in ("complete", "failed", "cancelled"):
         location = Location(store)
-        attempt = Attempt.after(location, latest(location)[0], "cancelled", None)
-        attempt.report("cancelled", stage=found.stage, done=found.done, total=found.total)
+        progress = {name: getattr(found, name) for name in _PROGRESS}
+        Attempt.after(location, latest(location)[0], "cancelled", None, **progress)
     return status(store)
