@@ -1,0 +1,1 @@
+"""``Streamed`` estimators on more rows than memory holds: a shuffle through scratch files, then passes over them."""

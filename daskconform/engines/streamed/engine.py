@@ -1,0 +1,200 @@
+"""The streamed engine's stages: shuffle a few folds' rows to disk, train on them, then predict."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import numpy as np
+from dask.utils import format_bytes
+from sklearn.frozen import FrozenEstimator
+
+from daskconform.engines.fits import Fits
+from daskconform.engines.fitted import Fitted, by_panel
+from daskconform.engines.refit.batch import Fit, as_outcome, failed
+from daskconform.engines.refit.builder import build
+from daskconform.engines.refit.building import classifies
+from daskconform.engines.refit.engine import RefitEngine, resume
+from daskconform.engines.refit.leaving_out import addresses_columns
+from daskconform.engines.refit.predicting import predict_blocks
+from daskconform.engines.streamed.scratch import MORE_DISK, free_disk, scratch_space
+from daskconform.engines.streamed.shuffle import Shuffle, load_bytes, stretches
+from daskconform.engines.streamed.survey import Questions
+from daskconform.engines.streamed.trainee import Trainee, left_out_columns, spread_course
+from daskconform.engines.streamed.training import train
+from daskconform.errors import TooLargeError
+from daskconform.graph.resources import Resources
+from daskconform.graph.steps import Step, require_room
+from daskconform.learners.streamed import Batching, Course, Streamed
+
+SMALL_BYTES = 128 * 2**20
+WAVE = 32  # variants of each fold whose models are held at one time
+_COPIES = 4  # of a load or a batch, at a task's peak
+
+
+@dataclass
+class _Syllabus:
+    """What the variants need, found without any data."""
+
+    batchings: dict[int, Batching] = field(default_factory=dict)  # of each variant that can be streamed
+    refused: dict[int, Exception] = field(default_factory=dict)
+    held: set[int] = field(default_factory=set)
+    classes: bool = False
+    largest_batch: int = 1
+
+    def waves(self, variants: np.ndarray) -> Iterator[tuple[int, Batching, list[int]]]:
+        """Variants of one panel that train on the same batches."""
+        for panel, own in by_panel(variants):
+            alike = defaultdict(list)
+            for variant in own.tolist():
+                if variant in self.batchings:
+                    alike[self.batchings[variant]].append(variant)
+            for batching, same in alike.items():
+                for first in range(0, len(same), WAVE):
+                    yield panel, batching, same[first : first + WAVE]
+
+
+class StreamedEngine:
+    """Rows that are few, or in this process already, go to ``Streamed.fit``, which gives the same models."""
+
+    name = "streamed"
+
+    def __init__(self, fits: Fits) -> None:
+        self.fits, self._in_memory = fits, RefitEngine(fits)
+        self._syllabi: dict[bytes, _Syllabus] = {}
+
+    def covers(self) -> np.ndarray:
+        recipe = self.fits.recipe
+        covered = np.zeros(len(recipe.variants), dtype=bool)
+        for family, span in recipe.variants.spans() if recipe.shortcuts else ():
+            covered[span] = [type(template) is Streamed for template in family.templates()]
+        return covered
+
+    def _streams(self, variants: np.ndarray, resources: Resources) -> bool:
+        table, recipe = self.fits.table, self.fits.recipe
+        can_stream = recipe.spread is None or type(recipe.spread) in (Streamed, FrozenEstimator)
+        large = recipe.training.used * table.row_bytes > min(resources.task_memory // 8, SMALL_BYTES)
+        if can_stream and large and (table.lazy or resources.cluster):
+            return True
+        try:
+            self._in_memory.steps(variants, resources)
+        except TooLargeError as error:
+            if not can_stream:
+                raise TooLargeError(
+                    "The spread model of dc.Normalized would need all training rows in one worker, which cannot "
+                    "hold them. Make it a dc.Streamed estimator too, or set max_train_rows."
+                ) from error
+            return True
+        return False
+
+    def _syllabus(self, variants: np.ndarray) -> _Syllabus:
+        if variants.tobytes() in self._syllabi:
+            return self._syllabi[variants.tobytes()]
+        recipe, found = self.fits.recipe, _Syllabus()
+        for variant in variants.tolist():
+            try:
+                estimator = build(recipe, variant)
+                batchings = [Course(estimator).batching]
+                if recipe.spread is not None:
+                    batchings.append(spread_course(recipe, batchings[0]).batching)
+            except Exception as error:
+                failed(recipe, "The fit", variant, 0, error)  # raises, unless failures are excluded
+                found.refused[variant] = error
+                continue
+            found.batchings[variant] = batchings[0]
+            found.largest_batch = max(found.largest_batch, *(batching.size for batching in batchings))
+            found.classes |= classifies(estimator)
+            if len(absent := left_out_columns(recipe, variant)) and addresses_columns(estimator):
+                found.held.update(absent.tolist())
+        return self._syllabi.setdefault(variants.tobytes(), found)
+
+    def _folds_at_once(self, resources: Resources) -> int:
+        """Each has its own copy of the rows on disk, so no more than there are threads to train them."""
+        return min(self.fits.recipe.training.count, resources.threads)
+
+    def steps(self, variants: np.ndarray, resources: Resources) -> list[Step]:
+        if not self._streams(variants, resources):
+            return self._in_memory.steps(variants, resources)
+        table, recipe, syllabus = self.fits.table, self.fits.recipe, self._syllabus(variants)
+        rows = int(min(syllabus.largest_batch, recipe.training.sizes.max()))
+        task = int(_COPIES * max(load_bytes(resources), rows * table.row_bytes))
+        what = f"Each batch has about {rows:,} rows ({format_bytes(int(rows * table.row_bytes))})"
+        require_room(resources, task, what, "Give dc.Streamed a smaller batch_size, or use larger workers.")
+        turns = math.ceil(recipe.training.count / self._folds_at_once(resources))
+        shuffles = turns * len(set(syllabus.batchings.values()))
+        waves = turns * len(list(syllabus.waves(variants)))
+        fits = len(variants) * recipe.training.count * (1 if recipe.spread is None else 2)
+        dealing = 3 * max(table.block_bytes, load_bytes(resources))
+        return [
+            Step("shuffling", shuffles * len(stretches(table, resources)), dealing, 0, shuffles, True),
+            Step("training", min(fits, waves * resources.threads), task, fits, 0, True),
+            *(
+                Step.reading("predicting", target, waves, counted=name == "held_out", estimate=True)
+                for name, target in self.fits.targets.items()
+            ),
+        ]
+
+    def fit(self, fitted: Fitted, variants: np.ndarray) -> None:
+        run, recipe = fitted.run, self.fits.recipe
+        if not self._streams(variants, run.resources):
+            self._in_memory.fit(fitted, variants)
+            return
+        checkpoints, done = resume(fitted)
+        syllabus = self._syllabus(variants)
+        fitted.notes.add(failed(recipe, "The fit", v, 0, error).note for v, error in syllabus.refused.items())
+        questions = Questions(syllabus.classes, np.array(sorted(syllabus.held), dtype=int))
+        left = [f for f in range(recipe.training.count) if any((f, v) not in done for v in syllabus.batchings)]
+        at_once = min(self._folds_at_once(run.resources), self._folds_on_disk(fitted)) if left else 1
+        for first in range(0, len(left), at_once):
+            with _Turn(fitted, left[first : first + at_once], questions) as turn:
+                for panel, batching, wave in syllabus.waves(variants):
+                    wanted = [(fold, v) for fold in turn.folds for v in wave if (fold, v) not in done]
+                    if wanted:
+                        outcome = as_outcome(turn.fit(batching, wanted))
+                        predict_blocks(fitted, panel, [run.share(outcome)], list(outcome.notes), checkpoints)
+
+    def _folds_on_disk(self, fitted: Fitted) -> int:
+        needed = int(self.fits.recipe.training.sizes.max() * self.fits.table.row_bytes)
+        free = free_disk(fitted.run.client)
+        if free is not None and needed > free:
+            raise TooLargeError(
+                f"Streamed shuffles {format_bytes(needed)} of training rows through scratch files, but there is "
+                f"only {format_bytes(free)} of free disk for them. {MORE_DISK}"
+            )
+        return 1 if free is None else max(1, free // (2 * needed))
+
+
+class _Turn(ExitStack):
+    """Some folds' turn on the scratch disks. One shuffle serves until a fit needs other batches."""
+
+    def __init__(self, fitted: Fitted, folds: Sequence[int], questions: Questions) -> None:
+        super().__init__()
+        self._fitted, self.folds, self._questions = fitted, folds, questions
+        self._shuffle: Shuffle | None = None
+
+    def _shuffled(self, batching: Batching) -> Shuffle:
+        if self._shuffle is None or self._shuffle.batching != batching:
+            self.close()
+            scratch = self.enter_context(scratch_space(self._fitted.run.client))
+            self._shuffle = Shuffle(self._fitted, scratch, self.folds, batching, self._questions)
+        return self._shuffle
+
+    def fit(self, batching: Batching, wanted: Sequence[tuple[int, int]]) -> list[Fit]:
+        """How each (fold, variant) ended, in order."""
+        recipe, surveys = self._fitted.fits.recipe, self._shuffled(batching).surveys
+        ended, fits = [], defaultdict(list)
+        for fold, variant in wanted:
+            try:
+                fits[fold].append(Trainee(recipe, variant, surveys[fold], batching))
+            except Exception as error:
+                ended.append(failed(recipe, "The fit", variant, fold, error))
+        while fits:
+            groups, fits = train(self._fitted, self._shuffled(batching), fits), defaultdict(list)
+            for group in groups:
+                ended += group.ended
+                for fit in group.waiting:
+                    assert fit.course is not None
+                    fits[group.fold].append(fit)
+                    batching = fit.course.batching
+        return sorted(ended, key=lambda fit: fit.note[:2])
