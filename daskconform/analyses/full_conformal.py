@@ -83,7 +83,7 @@ def full_conformal(
     >>> X, y = load_diabetes(return_X_y=True, scaled=False)
     >>> band = dc.full_conformal(Ridge(alpha=10), X[:402], y[:402], X[402:])
     >>> round(float(band.lower[0])), round(float(band.upper[0]))
-    (54, 243)
+    (55, 243)
     """
     call = Call("full_conformal", locals())
     alphas, (points, relative) = checks.error_rates(alpha), _check_grid(grid)

@@ -24,7 +24,7 @@ class Horizon:
     def __init__(self, problem: Problem, start: Solution, watched: np.ndarray, residuals: np.ndarray) -> None:
         self.problem, self.start, self.residuals = problem, start, residuals
         self.watched = watched
-        basis, values, _ = np.linalg.svd(problem.columns, full_matrices=False)
+        basis, values = _spectrum(problem.columns)
         seen = values > tolerance() * values.max(initial=0.0)
         self.basis, self.gains = basis[:, seen], values[seen] / (values[seen] ** 2 + problem.l2)
         # Without the L1 penalty the correlations vanish.
@@ -66,6 +66,15 @@ class Horizon:
         for pieces in path.follow(self.watched, level):
             fitted += np.where(pieces.lengths < np.inf, pieces.lengths, 0.0) @ pieces.slopes
         return path, -fitted - self.problem.intercept_share * path.level
+
+
+def _spectrum(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The left singular vectors and the singular values."""
+    if columns.shape[0] > columns.shape[1] > 0:
+        squares, vectors = np.linalg.eigh(columns.T @ columns)  # several times quicker, where it is precise
+        if squares[0] > 1e-6 * squares[-1]:
+            return columns @ (vectors / np.sqrt(squares)), np.sqrt(squares)
+    return np.linalg.svd(columns, full_matrices=False)[:2]
 
 
 def _norm_of_largest(values: np.ndarray, number: int) -> float:

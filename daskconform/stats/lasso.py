@@ -12,18 +12,12 @@ from daskconform.errors import FitError
 from daskconform.stats.lasso_kernels import (
     NEEDS_ROOM,
     STUCK,
-    backward,
-    dot,
-    forward,
-    remove,
     solve_each,
-    subtract,
     sweep,
 )
 from daskconform.stats.rounding import tolerance
 
 _FIRST_ROOM = 256  # active columns
-_backward, _dot, _forward, _remove, _subtract = backward, dot, forward, remove, subtract  # for homotopy
 
 
 def elastic_net(

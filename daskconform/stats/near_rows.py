@@ -11,7 +11,7 @@ A block of rows is bounded and sifted on its own, so the rows need never be in o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -38,7 +38,7 @@ class Metric:
         norms = np.linalg.norm(factor, axis=0)
         live = norms > 0
         # The inequality holds for any invertible root, so a nudge settles collinear columns.
-        root = np.linalg.qr(np.vstack([factor[:, live], np.diag(_NUDGE * norms[live])]), mode="r")
+        root: Any = np.linalg.qr(np.vstack([factor[:, live], np.diag(_NUDGE * norms[live])]), mode="r")
         inverse = np.zeros((len(live), len(root)))
         inverse[live] = solve_triangular(root, np.eye(len(root)), check_finite=False)
         return cls(live, root, inverse)

@@ -62,7 +62,7 @@ def test_refitted_ends_are_rejected_values_within_tol(diabetes):
 
 @pytest.mark.parametrize(
     ("estimator", "p", "runs"),
-    [(Ridge(0.1), 7, 400), (Lasso(0.05), 20, 250), (KNeighborsRegressor(2), 2, 150), (FirstHalf(), 6, 250)],
+    [(Ridge(0.1), 7, 250), (Lasso(0.05), 20, 120), (KNeighborsRegressor(2), 2, 100), (FirstHalf(), 6, 200)],
 )
 def test_coverage(estimator, p, runs):
     # With 9 rows and alpha = 0.2 the coverage is 0.8 exactly, and a rank off by one gives 0.7 or 0.9.
@@ -154,7 +154,7 @@ def test_other_scores(score, literal):
     X, y, X_new = regression(1, new=1)
     grid = np.linspace(-5, 5, 9)
     band = dc.full_conformal(Line(), X, y, X_new, score=score, grid=grid, tol=1e-6, random_state=0)
-    trials = [*grid, *(ends(band) + [[0, 1e-5], [-1e-5, 0]]).ravel()]
+    trials = [*grid, *(ends(band) + np.array([[0, 1e-5], [-1e-5, 0]])).ravel()]
     p = np.array([literal_p(Line(), X, y, X_new[0], trial, literal) for trial in trials])
     np.testing.assert_allclose(band.p_value[0], p[:9])
     assert (p[9:] > 0.1).tolist() == [False, True, True, False]

@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
 import daskconform as dc
-from daskconform.engines.full import streamed
+from daskconform.engines.full import gathered, streamed
 from tests.full.literal import regression
 
 REFITTED = Ridge(solver="lsqr")
@@ -150,3 +150,13 @@ def test_resuming_repeats_only_unfinished_fits(new, lost, budget, tmp_path):
     xr.testing.assert_equal(resumed.compute(), undisturbed)
     budget.allowed = 0
     dc.full_conformal(*arguments, store=store)
+
+
+def test_resuming_with_other_chunks(tmp_path, monkeypatch):
+    (X, y, X_new), store = regression(0, new=30), tmp_path / "run.zarr"
+    undisturbed = dc.full_conformal(Lasso(0.1), X, y, X_new)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(gathered, "_pick", lambda *_: 1 / 0)
+        dc.full_conformal(Lasso(0.1), X, y, da.from_array(X_new, (30, -1)), store=store)
+    monkeypatch.setattr(gathered, "answer_rows", lambda *_: pytest.fail("a finished row was repeated"))
+    assert_same(dc.full_conformal(Lasso(0.1), X, y, da.from_array(X_new, (7, -1)), store=store), undisturbed)

@@ -121,7 +121,7 @@ def test_sparse_ridge_is_refitted():
     np.testing.assert_allclose(band.upper, dc.full_conformal(Ridge(), X, y, X_new).upper, atol=0.01)
 
 
-@pytest.mark.parametrize("last", [Ridge(), Lasso(0.05, **EXACT), SVR()])
+@pytest.mark.parametrize("last", [Ridge(), Lasso(0.05, tol=1e-10, max_iter=10**6), SVR()])
 def test_frames_with_text_agree_with_refits(last):
     X, y, X_new = regression(2, new=1)
     frame = pd.DataFrame(np.vstack([X, X_new]), columns=list("abcd")).assign(kind=list("uvw") * 20 + ["v"])

@@ -14,8 +14,8 @@ from daskconform.data.seeds import generator
 from daskconform.engines.fits import cause_of
 from daskconform.engines.full.question import Question
 from daskconform.engines.full.shortcuts import Parts
-from daskconform.engines.refit.building import seeded_clone
 from daskconform.engines.refit.builder import build
+from daskconform.engines.refit.building import seeded_clone
 from daskconform.engines.refit.model import own_copy
 from daskconform.errors import FitError
 from daskconform.graph.context import stop_if_cancelled

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +15,7 @@ from daskconform.data.block import Block
 from daskconform.data.table import Table
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
-from daskconform.engines.full.question import Answers, Kept, Question, own_rows
+from daskconform.engines.full.question import Answers, Kept, Question
 from daskconform.engines.full.rows import Probes, Search, answer_rows, shared_path
 from daskconform.engines.full.scale import Scale
 from daskconform.engines.full.shortcuts import Parts
@@ -24,7 +24,7 @@ from daskconform.engines.refit.engine import BATCHES_PER_THREAD, LARGEST_BATCH
 from daskconform.graph.context import fitting
 from daskconform.graph.resources import Resources
 from daskconform.graph.run import Run
-from daskconform.graph.stage import Ref, Stage
+from daskconform.graph.stage import Ref
 from daskconform.graph.steps import Step, require_room
 from daskconform.graph.sweep import whole_table
 from daskconform.stats.band_search import FIRST_STEPS
@@ -111,48 +111,49 @@ class GatheredEngine:
         scaled = replace(self.question, scale=self._scale.find(run))
         question, table = run.share(scaled), whole_table(run, self.table)
         checkpoints = run.next_checkpoints("trials")
-        stage = run.stage("trying values", "rows")
-        graph = _Graph(stage, question, table, checkpoints)
+        stage, saved = run.stage("trying values", "fits"), _Saved(checkpoints, new.bounds)
         path = stage.add(shared_path, question, table, self._parts, weight=0) if self._shares_path else None
-        left = new.rows - sum(stop - start for start, (stop, _) in graph.finished.items())
+        left = new.rows - sum(stop - start for start, (stop, _) in saved.finished.items())
         length, shares = self._rows_a_task(left, run.resources), self._tasks_a_row(left, run.resources)
-        at_once, running, joined = self._at_once(run.resources), [], []
+        at_once, joined, running = self._at_once(run.resources), [], list[Ref]()
         for index, (first, last) in enumerate(pairwise(new.bounds.tolist())):
             block = stage.add(_with_predictions, stage.block(new, index), *stage.resolve([reader], index), weight=0)
             answers = []
-            for start, stop in graph.runs(first, last, 1 if shares else length):
-                if start in graph.finished:
-                    answers.append(stage.add(_load_answers, checkpoints, graph.finished[start][1], weight=stop - start))
+            for start, stop in saved.runs(first, last, 1 if shares else length):
+                fits = (stop - start) * self._fits_a_row
+                if start in saved.finished:
+                    record = saved.finished[start][1]
+                    answers.append(stage.add(_load_answers, checkpoints, record, start, stop, weight=fits))
                     continue
                 rows = Task(None, Block.span, block, start - first, stop - first)
-                known = graph.probes(rows, start, shares)
+                known = [stage.add(_load_probes, checkpoints, file, weight=0) for file in saved.probed.get(start, ())]
+                # A row that is spread out has its first probes made in parts, and then those of each end.
+                for parts in ([slice(part, None, shares) for part in range(shares)], [-1, 1]) if shares else ():
+                    common, weight = (checkpoints, question, table, rows), max(fits // (shares + 2), 1)
+                    known += [stage.add(_probe, *common, part, *known, weight=weight) for part in parts]
                 # Waiting for an earlier task keeps the number that run at once within the memory.
                 after = running[-at_once] if at_once and len(running) >= at_once else None
                 arguments = question, self.name != "refit", table, path, rows, *known
-                running.append(stage.add(_answer, checkpoints, start, after, *arguments, weight=stop - start))
+                running.append(stage.add(_answer, checkpoints, start, after, *arguments, weight=0 if shares else fits))
                 answers.append(running[-1])
             joined.append(stage.add(_join, first, stage.reduce(Answers.join, answers, 32), weight=0))
         return scaled, [_pick, Kept([[ref] for ref in stage.keep(joined)])]
 
 
-@dataclass
-class _Graph:
-    """The tasks of rows that are spread out, and what an earlier attempt saved."""
+class _Saved:
+    """What earlier attempts saved: finished runs of new rows, cut at the edges of today's blocks, and probes."""
 
-    stage: Stage
-    question: Ref
-    table: Ref
-    checkpoints: Checkpoints | None
-
-    def __post_init__(self) -> None:
-        self.finished: dict[int, tuple[int, str]] = {}
-        self._probed: dict[int, list[str]] = defaultdict(list)
-        records, reached = self.checkpoints.records() if self.checkpoints else [], 0
-        for record in sorted(records, key=lambda record: (record["start"], -record.get("stop", 0))):
+    def __init__(self, checkpoints: Checkpoints | None, bounds: np.ndarray) -> None:
+        self.finished: dict[int, tuple[int, dict[str, Any]]] = {}
+        self.probed: dict[int, list[str]] = defaultdict(list)
+        reached = 0
+        for record in sorted(checkpoints.records() if checkpoints else [], key=lambda record: record["start"]):
             if "stop" not in record:
-                self._probed[record["start"]].append(record["file"])
-            elif record["start"] >= reached:  # a run that was taken over may have saved a row twice
-                self.finished[record["start"]], reached = (record["stop"], record["file"]), record["stop"]
+                self.probed[record["start"]].append(record["file"])
+            elif record["stop"] > reached:  # a run that was taken over may have saved a row twice
+                start, reached = max(record["start"], reached), record["stop"]
+                edges = [start, *bounds[(start < bounds) & (bounds < reached)].tolist(), reached]
+                self.finished |= {first: (last, record) for first, last in pairwise(edges)}
 
     def runs(self, first: int, last: int, length: int) -> Iterator[tuple[int, int]]:
         """A block's rows in runs: those that are finished, those that were begun alone, and the others."""
@@ -160,22 +161,11 @@ class _Graph:
             stop = first + 1
             if first in self.finished:
                 stop = self.finished[first][0]
-            elif first not in self._probed:
-                while stop < min(first + length, last) and stop not in self.finished and stop not in self._probed:
+            elif first not in self.probed:
+                while stop < min(first + length, last) and stop not in self.finished and stop not in self.probed:
                     stop += 1
             yield first, stop
             first = stop
-
-    def probes(self, row: Ref, number: int, shares: int) -> list[Ref]:
-        """Tasks that make every probe that a row needs: its first ones in ``shares`` parts, then each end."""
-        known = [
-            self.stage.add(_load_probes, self.checkpoints, file, weight=0) for file in self._probed.get(number, ())
-        ]
-        if shares:
-            common = self.checkpoints, self.question, self.table, row
-            for parts in ([slice(part, None, shares) for part in range(shares)], [-1, 1]):
-                known += [self.stage.add(_probe, *common, part, *known, weight=0) for part in parts]
-        return known
 
 
 def _with_predictions(block: Block, reader: Reader) -> Block:
@@ -214,8 +204,8 @@ def _answer(checkpoints: Checkpoints | None, start: int, _after: Any, *arguments
     return answers
 
 
-def _load_answers(checkpoints: Checkpoints, file: str) -> Answers:
-    return Answers(**checkpoints.load_arrays(file))
+def _load_answers(checkpoints: Checkpoints, record: dict[str, Any], start: int, stop: int) -> Answers:
+    return Answers(**checkpoints.load_arrays(record["file"])).rows(start - record["start"], stop - start)
 
 
 def _join(start: int, answers: Answers) -> tuple[int, Answers]:
@@ -224,4 +214,4 @@ def _join(start: int, answers: Answers) -> tuple[int, Answers]:
 
 def _pick(block: Block, kept: list[tuple[int, Answers]]) -> Answers:
     ((start, answers),) = kept
-    return Answers(*(field[own_rows(block, start)] for field in answers))
+    return answers.rows(block.start - start, len(block))

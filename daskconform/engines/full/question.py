@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from daskconform.data.block import Block
 from daskconform.engines.fits import Recipe
 from daskconform.graph.stage import Ref, Stage, listed
 
@@ -47,6 +46,9 @@ class Answers(NamedTuple):
     ends: np.ndarray  # (row, lower and upper, rank)
     counts: np.ndarray  # (row, trial): the training rows that score at least as the new row; -1 if p is 0
 
+    def rows(self, first: int, count: int) -> "Answers":
+        return Answers(*(field[first : first + count] for field in self))
+
     @classmethod
     def join(cls, *parts: Self) -> Self:
         return cls(*(np.concatenate(same) for same in zip(*parts, strict=True)))
@@ -60,8 +62,3 @@ class Kept:
 
     def for_block(self, stage: Stage, index: int) -> Ref:
         return listed(self.by_block[index])
-
-
-def own_rows(block: Block, start: int) -> slice:
-    """Where a run of rows lies in an array whose first row is ``start``."""
-    return slice(block.start - start, block.stop - start)

@@ -40,11 +40,11 @@ class Scale:
         return [replace(step, label=f"{step.label} (scale)") for step in steps]
 
     def find(self, run: Run) -> float:
-        target, share, precision = self.table.target, 1.0, np.float64
+        target, share = self.table.target, 1.0
         if self._fitter is not None and not (fitted := self._fitter.fit(run)).notes.errors:
             series = Series(self.table, _residuals, [fitted.held_out.reader()], self._held_out)
-            share, precision = _WITHOUT_ERRORS, fitted.notes.precision
-            if scale := _typical(run, series, tolerance(precision) * target.size):
+            share = _WITHOUT_ERRORS
+            if scale := _typical(run, series, tolerance(fitted.notes.precision) * target.size):
                 return scale
         series = Series(self.table, _deviations, [target.mean], self.table.rows)
         return share * (_typical(run, series, tolerance() * target.size) or target.size or 1.0)

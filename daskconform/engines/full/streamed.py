@@ -1,20 +1,20 @@
 """The stages of full conformal for ridge and least squares, which never need the training rows in one place.
 
-One pass gives the fit. If the table has several blocks, further passes bracket the threshold and keep the
+One pass gives the fit. Unless the table is small, further passes bracket the threshold and keep the
 rows near it, which then serve every new row.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from daskconform.data.block import Block, columns_with_gaps
-from daskconform.data.table import Table
-from daskconform.engines.full.question import Answers, Kept, Question, own_rows
+from daskconform.data.table import BLOCK_BYTES, Table
+from daskconform.engines.full.question import Answers, Kept, Question
 from daskconform.engines.full.ridge import RidgeBand, can_sift
 from daskconform.engines.full.scale import Scale
 from daskconform.engines.full.updates import RidgeFit, Updates
@@ -47,7 +47,7 @@ class StreamedEngine:
     def __init__(self, question: Question, table: Table, new: Table, spec: LinearSpec) -> None:
         self.question, self.table, self.new, self.spec = question, table, new, spec
         self._scale = Scale(question.recipe, table) if question.relative else None
-        self._sifts = table.blocks > 1 and can_sift(table.rows, table.schema.width)
+        self._sifts = (table.blocks > 1 or table.nbytes > BLOCK_BYTES) and can_sift(table.rows, table.schema.width)
 
     @property
     def _moments_bytes(self) -> int:
@@ -104,7 +104,7 @@ class StreamedEngine:
         if not found.far:
             return found.pull, None
         positions, updates = zip(*found.far, strict=True)
-        return found.pull, (np.concatenate(positions), Updates(*map(np.concatenate, zip(*updates, strict=True))))
+        return found.pull, (np.concatenate(positions), Updates.join(*updates))
 
     def _near_rows(self, run: Run, band: Ref, pull: Pull) -> Ref:
         table, ranks = self.table, self.question.ranks
@@ -129,7 +129,7 @@ class StreamedEngine:
 
     def _counts(self, run: Run, question: Ref, band: Ref, index: int) -> Ref:
         stage, (first, last) = run.stage("sizing new rows"), self.new.bounds[index : index + 2].tolist()
-        (updates,) = stage.keep([stage.add(_updates, stage.block(self.new, index), question, band)])
+        (updates,) = stage.keep([stage.add(_all_updates, stage.block(self.new, index), question, band)])
         nbytes = 8 * (last - first) * len(self.question.grid)
         job = Sweep(_count, [question, band, updates], add_up, [_placed, first], last - first, nbytes)
         return sweep_all(run, "counting", self.table, [job])[0]
@@ -159,6 +159,18 @@ def _slabs(block: Block, band: RidgeBand, width: int = 0) -> Iterator[NearRows]:
         yield band.measure(X[first : first + height], block.y[first : first + height])
 
 
+def _runs(block: Block) -> Iterator[Block]:
+    """New rows, few enough at a time that their updates take little memory."""
+    height = max(BLOCK_BYTES // (8 * max(block.X.shape[1], 8)), 1)
+    for first in range(0, len(block), height):
+        stop_if_cancelled()
+        yield block.span(first, first + height)
+
+
+def _all_updates(block: Block, question: Question, band: RidgeBand) -> Updates:
+    return Updates.join(*(_updates(rows, question, band) for rows in _runs(block)))
+
+
 def _updates(block: Block, question: Question, band: RidgeBand) -> Updates:
     X = block.matrix()
     if not np.isfinite(X).all():
@@ -183,12 +195,15 @@ class _Pulls:
 
 
 def _pulls(block: Block, question: Question, band: RidgeBand, limit: float) -> _Pulls:
-    updates = _updates(block, question, band)
-    pulls = band.pulls(updates)
-    far = np.flatnonzero(pulls[:, 0] > limit)
-    slope, drift = np.delete(pulls, far, axis=0).max(axis=0, initial=0.0)
-    listed = [(block.start + far, updates.take(far))] if len(far) else []
-    return _Pulls.merge(_Pulls(Pull(slope, drift, band.slack), listed))
+    parts = []
+    for rows in _runs(block):
+        updates = _updates(rows, question, band)
+        pulls = band.pulls(updates)
+        far = np.flatnonzero(pulls[:, 0] > limit)
+        slope, drift = np.delete(pulls, far, axis=0).max(axis=0, initial=0.0)
+        listed = [(rows.start + far, updates.take(far))] if len(far) else []
+        parts.append(_Pulls(Pull(slope, drift, band.slack), listed))
+    return _Pulls.merge(*parts)
 
 
 def _overtaking(block: Block, band: RidgeBand, pull: Pull) -> Iterator[tuple[np.ndarray, None]]:
@@ -229,14 +244,19 @@ def _open_gaps(block: Block, band: RidgeBand, updates: Updates, reach: np.ndarra
 
 
 def _count(block: Block, question: Question, band: RidgeBand, updates: Updates) -> np.ndarray:
-    return band.counts(_all_rows(block, band), updates, question.trials(updates.prediction))
+    trials = question.trials(updates.prediction)
+    return reduce(np.add, (band.counts(rows, updates, trials) for rows in _slabs(block, band)))
 
 
 def _placed(counts: np.ndarray, start: int) -> tuple[int, np.ndarray]:
     return start, counts
 
 
-def _answers(
+def _answers(block: Block, *arguments: Any) -> Answers:
+    return Answers.join(*(_answer_run(rows, *arguments) for rows in _runs(block)))
+
+
+def _answer_run(
     block: Block,
     question: Question,
     band: RidgeBand,
@@ -255,7 +275,7 @@ def _answers(
     for row in known:
         ends[row] = far[block.start + row]
     if counted is not None:
-        counts = counted[0][1][own_rows(block, counted[0][0])]
+        counts = counted[0][1][block.start - counted[0][0] :][: len(block)]
     elif trials.size and isinstance(near, NearRows):
         counts = band.counts(near, updates, trials)
     else:

@@ -35,6 +35,10 @@ class Updates(NamedTuple):
     def take(self, rows: np.ndarray) -> "Updates":
         return Updates(*(field[rows] for field in self))
 
+    @staticmethod
+    def join(*parts: "Updates") -> "Updates":
+        return Updates(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 @dataclass(frozen=True)
 class _Inverse:
