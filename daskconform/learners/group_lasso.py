@@ -36,9 +36,7 @@ def descend(gram: np.ndarray, products: np.ndarray, penalty: float, size: int, t
                         products[i] -= step * overlaps[i]
 
 
-def solve_on(
-    basis: np.ndarray, y: np.ndarray, penalty: float, start: np.ndarray, settled: float
-) -> np.ndarray:
+def solve_on(basis: np.ndarray, y: np.ndarray, penalty: float, start: np.ndarray, settled: float) -> np.ndarray:
     """The solution on a few groups, by descent with Anderson's extrapolation after each round of sweeps."""
     functions = basis.reshape(-1, len(y))
     gram, with_y = functions @ functions.T, functions @ y

@@ -46,9 +46,7 @@ def path_errors(train: np.ndarray, test: np.ndarray, penalties: np.ndarray) -> n
     return np.einsum("ij,ij->i", errors, errors)
 
 
-def cross_validate(
-    table: np.ndarray, folds: list[tuple[np.ndarray, np.ndarray]], alphas: np.ndarray
-) -> np.ndarray:
+def cross_validate(table: np.ndarray, folds: list[tuple[np.ndarray, np.ndarray]], alphas: np.ndarray) -> np.ndarray:
     """The mean squared error of each penalty on each fold."""
     tests = [condense(table[test]) for _, test in folds]
     times_tested = np.bincount(np.concatenate([test for _, test in folds]), minlength=len(table))

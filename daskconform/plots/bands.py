@@ -55,9 +55,7 @@ def is_smooth(curve: np.ndarray) -> bool:
     return bool(jumps <= 2 and (len(finite) < 2 or np.abs(np.diff(finite)).mean() <= 0.2 * finite.std()))
 
 
-def draw_band(
-    canvas: Canvas, ax: Axes, band: xr.Dataset, places: Any, truth: Any, limits: tuple[float, float]
-) -> None:
+def draw_band(canvas: Canvas, ax: Axes, band: xr.Dataset, places: Any, truth: Any, limits: tuple[float, float]) -> None:
     """A ribbon where the band is a smooth function of the places, and a bar for each row where not."""
     order = np.argsort(places, kind="stable")
     band, places = band.isel(row=order), places[order]

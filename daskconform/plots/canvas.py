@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from daskconform.plots.text import literal
 
 # Okabe and Ito's colours, which every kind of colour vision tells apart.
 BLUE, SKY, ORANGE, RED, GREEN, PINK = "#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73", "#CC79A7"
-INK, GREY, PALE = "#222222", "#8C8C8C", "#CFCFCF"
+INK, GREY, PALE = "#222222", "#8C8C8C", "#BDBDBD"
 SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, INK, GREY)
 WIDTH = 7.0
 LETTERS_PER_INCH = 15
@@ -63,9 +64,7 @@ class Canvas:
             return
         rows = math.ceil(panels / columns)
         columns = math.ceil(panels / rows)
-        size = (
-            (WIDTH, height) if panels == 1 else (max(WIDTH, 3 * columns), max(0.9 * height, 2.2 * rows + 1))
-        )
+        size = (WIDTH, height) if panels == 1 else (max(WIDTH, 3 * columns), max(0.9 * height, 2.2 * rows + 1))
         figure = Picture(figsize=size, layout="constrained")
         grid = figure.add_gridspec(rows, columns)
         self.axes = [figure.add_subplot(grid[place]) for place in range(panels)]
@@ -84,8 +83,16 @@ class Canvas:
             if panel is self.axes[0] or place is None or place.is_first_col():
                 panel.set_ylabel(label)
 
-    def finish(self, title: str, *notes: str) -> Figure:
-        """Add the title and the legend, with the notes that are not empty."""
+    def _make_room(self, figure: Figure) -> None:
+        """Widen the figure for long names down its side, and wrap those above and below narrow panels."""
+        longest = max((len(label.get_text()) for label in self.axes[0].get_yticklabels()), default=0)
+        figure.set_figwidth(figure.get_figwidth() + max(longest - 16, 0) / 13)
+        for panel in self.axes if len(self.axes) > 1 else []:
+            for text in panel.title, panel.xaxis.label:
+                text.set_text(textwrap.fill(text.get_text(), 34))
+
+    def finish(self, title: str, *notes: str, corner: Any = "best") -> Figure:
+        """Add the title and the legend, with the notes that are not empty. ``corner`` is for the caller's axes."""
         first, remarks = self.axes[0], list(filter(None, notes))
         figure = first.get_figure(root=True)
         assert figure is not None
@@ -93,8 +100,9 @@ class Canvas:
         if self.borrowed:
             lines = [first.get_title() or (title if len(self.axes) == 1 else ""), *remarks]
             first.set_title("\n".join(filter(None, lines)), fontsize="medium")
-            legend = first.legend(*entries, fontsize="small") if self.keys else None
+            legend = first.legend(*entries, loc=corner, fontsize="small") if self.keys else None
         else:
+            self._make_room(figure)
             literal(figure.suptitle(title))
             legend = figure.legend(
                 *entries,
@@ -109,9 +117,7 @@ class Canvas:
         if legend is not None:
             literal(legend.get_title(), *legend.get_texts())
             for mark in legend.findobj(Line2D):
-                mark.set(
-                    markersize=np.clip(mark.get_markersize(), 4, 10), linewidth=max(mark.get_linewidth(), 1)
-                )
+                mark.set(markersize=np.clip(mark.get_markersize(), 4, 10), linewidth=max(mark.get_linewidth(), 1))
         for panel in self.axes:
             literal(panel.title, panel.xaxis.label, panel.yaxis.label)
         return figure

@@ -42,9 +42,7 @@ def plot_sets(result: xr.Dataset, ax: Any = None, y: Any = None) -> Figure:
         edges = np.arange(len(places) + 1) - 0.5, np.arange(len(labels) + 1) - 0.5
         colours = ListedColormap(["w", MEMBER, BLUE])
         rules: dict[str, Any] = {"edgecolors": "w", "linewidth": 1} if sample.total <= MOST_NAMED else {}
-        panel.pcolormesh(
-            *edges, cells[:, order], cmap=colours, vmin=0, vmax=2, rasterized=cells.size > 3000, **rules
-        )
+        panel.pcolormesh(*edges, cells[:, order], cmap=colours, vmin=0, vmax=2, rasterized=cells.size > 3000, **rules)
         canvas.key(f"in the {interval_name(result, 'set')}", Patch(color=MEMBER))
         canvas.key("in the set, and predicted", Patch(color=BLUE))
         if actual is not None:

@@ -34,9 +34,7 @@ def plot_cvc(result: xr.Dataset, ax: Any = None, x: str | None = None) -> Figure
         (panel.set_xscale if listed else panel.set_yscale)("log")
     if listed:
         points = loss, ranks
-        canvas.key(
-            "± standard error", panel.hlines(ranks, loss - error, loss + error, color=PALE, linewidth=2)
-        )
+        canvas.key("± standard error", panel.hlines(ranks, loss - error, loss + error, color=PALE, linewidth=2))
         name_ticks(panel.yaxis, ranks, labels_of(result, "model"))
         panel.set_ylim(total - 0.4, -0.6)
     else:
@@ -53,7 +51,7 @@ def plot_cvc(result: xr.Dataset, ax: Any = None, x: str | None = None) -> Figure
         f"{result.in_set.sum().item():,} of {total:,} models are in the set"
         + ("; bands are ± standard error" if sweep and len(sweep.curves) > 1 else "")
         + (f"; {failed:,} failed" if failed else "")
-        + (f"; {unplaced:,} have no {x} and are not drawn" if unplaced else ""),
+        + (f"; {unplaced:,} without {x} not drawn" if unplaced else ""),
     )
 
 
@@ -63,9 +61,7 @@ def draw_curves(canvas: Canvas, ax: Axes, sweep: Sweep, loss: np.ndarray, error:
     for (label, models), colour in zip(sweep.curves.items(), SERIES if several else [GREY], strict=False):
         at, mean, spread = sweep.places[models], loss[models], error[models]
         line = ax.plot(at, mean, color=colour, linewidth=1.2)[0]
-        band = ax.fill_between(
-            at, mean - spread, mean + spread, color=colour, alpha=0.1 if several else 0.2, lw=0
-        )
+        band = ax.fill_between(at, mean - spread, mean + spread, color=colour, alpha=0.1 if several else 0.2, lw=0)
         canvas.key(name(label) if several else "± standard error", (band, line))
 
 

@@ -31,9 +31,7 @@ PICTURES: dict[Callable[..., Figure], set[str]] = {
 }
 
 
-def plot(
-    result: xr.Dataset, *, x: Any = None, y: Any = None, top: int | None = None, ax: Any = None
-) -> Figure:
+def plot(result: xr.Dataset, *, x: Any = None, y: Any = None, top: int | None = None, ax: Any = None) -> Figure:
     """Draw the picture that suits a result, or a part of one.
 
     Long results are thinned, and the picture says so; of a lazy result, only the rows drawn are gathered.

@@ -28,9 +28,7 @@ def plot_evaluation(result: xr.Dataset, ax: Any = None, x: str | None = None) ->
     dimensions = [own for own in DIMENSIONS if own in result.dims]
     parameter = "model" in dimensions and x is not None and x not in dimensions
     if x is not None and not parameter and x not in dimensions:
-        raise InputError(
-            f"x must name a swept parameter or one of the dimensions {dimensions}, not {name(x)!r}."
-        )
+        raise InputError(f"x must name a swept parameter or one of the dimensions {dimensions}, not {name(x)!r}.")
     main = "model" if parameter else x or next(iter(dimensions), "group")
     result = along(result, main) if dimensions else result.expand_dims(everything=["all rows"])
     main, note = main if dimensions else "everything", ""
@@ -67,13 +65,8 @@ def split_series(result: xr.Dataset, main: str, sweep: Sweep | None) -> tuple[Se
     choices = [list(enumerate(labels_of(result, own))) for own in others]
     series: Series = {}
     for curve, *picks in itertools.islice(itertools.product(curves, *choices), len(SERIES)):
-        words = [
-            f"{own}={name(label)}".removeprefix("model=")
-            for own, (_, label) in zip(others, picks, strict=True)
-        ]
-        part = result.isel(
-            {own: k for own, (k, _) in zip(others, picks, strict=True)} | {main: curves[curve]}
-        )
+        words = [f"{own}={name(label)}".removeprefix("model=") for own, (_, label) in zip(others, picks, strict=True)]
+        part = result.isel({own: k for own, (k, _) in zip(others, picks, strict=True)} | {main: curves[curve]})
         series[", ".join(filter(None, [curve * (len(curves) > 1), *words]))] = places[curves[curve]], part
     return series, len(curves) * int(np.prod([len(own) for own in choices]))
 

@@ -21,9 +21,7 @@ def list_variables(ax: Axes, names: list[Any], column: list[str], heading: str) 
     ax.set_ylabel("Column" if names and all(isinstance(own, int) for own in names) else "")
     ax.axvline(0, color=INK, linewidth=0.8, zorder=1)
     if not names:
-        ax.text(
-            0.5, 0.5, "No variable was selected", ha="center", transform=ax.transAxes, backgroundcolor="w"
-        )
+        ax.text(0.5, 0.5, "No variable was selected", ha="center", transform=ax.transAxes, backgroundcolor="w")
         ax.set_xlim(-1, 1)
         return
     style: dict[str, Any] = {
@@ -63,23 +61,21 @@ def plot_importance(result: xr.Dataset, ax: Any = None, top: int = 30) -> Figure
     places = np.arange(len(order))[:, None] + 0.7 * ((np.arange(repeats) + 0.5) / repeats - 0.5)
     size = max(5 / np.sqrt(repeats), 2)
     for chosen, colour, fill, words in (positive, BLUE, BLUE, "above"), (~positive, GREY, "w", "not above"):
-        shown = (chosen & fitted)[order]
+        shown, layer = (chosen & fitted)[order], 3 if chosen is positive else 2
         at, ends = places[shown], (lower[order][shown], upper[order][shown])
-        bar = bars(canvas, panel, at, ends, limits, upright=False, color=colour, linewidth=0.35 * size)
-        dot = dots(panel, (estimate[order][shown], at), size=size, color=colour, mfc=fill, mew=0.2 * size)
+        bar = bars(canvas, panel, at, ends, limits, upright=False, color=colour, lw=0.35 * size, zorder=layer)
+        dot = dots(panel, (estimate[order][shown], at), size=size, color=colour, mfc=fill, mew=0.2 * size, zorder=layer)
         canvas.key(f"{interval_name(result)} {words} zero", (bar, dot) if bar and dot else None)
     column = ["< 0.001" if value < 0.001 else f"{value:.3f}" for value in p.values.ravel()[order]]
     names = labels_of(result.isel(variable=order), "variable")
-    list_variables(
-        panel, names, column, "combined p" if combined else "adjusted p" if corrected else "p-value"
-    )
+    list_variables(panel, names, column, "combined p" if combined else "adjusted p" if corrected else "p-value")
     panel.set_xlabel(described(result.estimate))
     left_out = share_shown(len(order), total, "variables")
     return canvas.finish(
         method_name(result),
         left_out and f"The top {left_out}; {positive.any(axis=1).sum():,} in all have an interval above zero",
         f"An interval for each of {repeats} splits" * (repeats > 1),
-        "Bonferroni-corrected across the variables"
-        * (total > 1 and result.attrs.get("correction") == "bonferroni"),
+        "Bonferroni-corrected across the variables" * (total > 1 and result.attrs.get("correction") == "bonferroni"),
         baseline_note(result),
+        corner="lower right",
     )

@@ -22,20 +22,19 @@ def plot_local(result: xr.Dataset, ax: Any = None, x: Any = None, top: int | Non
     result = along(result, "variable")
     total, shares = result.sizes["variable"], np.ravel(result.share_positive)
     apart = x is not None and total > 0
-    order = np.argsort(-shares, kind="stable")[: top or (9 if apart else 20)]
-    order = np.sort(order) if apart else order
-    sample = Sample(result[["lower", "upper"]].isel(variable=order), 1000 if apart else 200)
+    sample = Sample(result[["lower", "upper"]], 1000 if apart else 200)
     rows = sample.result.transpose("variable", "row")
-    names, ends = labels_of(rows, "variable"), np.stack([rows.lower, rows.upper], axis=1)
+    ends = np.stack([rows.lower, rows.upper], axis=1)
+    order = np.lexsort((-ends[:, 1].sum(axis=1), -shares))[: top or (9 if apart else 20)]
+    order = np.sort(order) if apart else order
+    names, ends = labels_of(rows.isel(variable=order), "variable"), ends[order]
     limits = limits_of(0, ends)
     canvas = Canvas(ax, len(order)) if apart else Canvas(ax, height=1.9 + 0.36 * max(len(order), 4))
 
     def draw(panel: Axes, places: np.ndarray, pairs: np.ndarray) -> None:
         above, width = pairs[0] > 0, np.clip((150 if apart else 12) / max(len(places), 1), 0.5, 3)
         for chosen, colour, words in (~above, PALE, "not above"), (above, BLUE, "above"):
-            mark = bars(
-                canvas, panel, places[chosen], pairs[:, chosen], limits, apart, color=colour, lw=width
-            )
+            mark = bars(canvas, panel, places[chosen], pairs[:, chosen], limits, apart, color=colour, lw=width)
             canvas.key(f"a row's {interval_name(result)}, {words} zero", mark)
 
     if apart:
@@ -45,20 +44,23 @@ def plot_local(result: xr.Dataset, ax: Any = None, x: Any = None, top: int | Non
                 raise InputError(f"x has no column {variable!r}. Pass the analysed rows, or a single column.")
             column = table[variable] if table.shape[1] > 1 else table.iloc[:, 0]
             draw(panel, place_rows(panel, column, pairs[0], ""), pairs)
+            panel.axhline(0, color=INK, linewidth=0.8)
+            title = f"{share:.1%} above zero"
             if table.shape[1] > 1:
                 panel.set_xlabel(heading(variable))
-            panel.axhline(0, color=INK, linewidth=0.8)
-            panel.set_title(f"{heading(variable)}: {share:.0%} above zero", fontsize="medium")
+            else:
+                title = f"{heading(variable)}: {title}"
+            panel.set_title(title, fontsize="medium")
         canvas.label_y("Rise in absolute error")
     else:
         (panel,) = canvas.axes
         offsets = 0.8 * ((np.arange(ends.shape[2]) + 0.5) / max(ends.shape[2], 1) - 0.5)
         for place, pairs in enumerate(ends):
             draw(panel, place + offsets, pairs[:, np.lexsort((-pairs[1], -pairs[0]))])
-        list_variables(panel, names, [f"{share:.0%}" for share in shares[order]], "above zero")
+        list_variables(panel, names, [f"{share:.1%}" for share in shares[order]], "above zero")
         panel.set_xlabel(QUANTITY)
     left_out = share_shown(len(order), total, "variables")
-    return canvas.finish(method_name(result), left_out and f"The top {left_out}", sample.note)
+    return canvas.finish(method_name(result), left_out and f"The top {left_out}", sample.note, corner="lower right")
 
 
 def heading(variable: Any) -> str:

@@ -47,9 +47,7 @@ def draw_curve(canvas: Canvas, ax: Axes, row: xr.Dataset, truth: float | None) -
         canvas.key("alpha", ax.axhline(alpha, color=GREY, linestyle="--", linewidth=0.8))
         bar = bars(canvas, ax, np.array([alpha]), ends, limits, upright=False, color=ORANGE, linewidth=3.5)
         canvas.key(f"{interval_name(row)}: p > alpha", bar)
-    canvas.key(
-        "prediction", dots(ax, ([row.prediction.item()], [0]), "D", 5, color=INK, clip_on=False, zorder=4)
-    )
+    canvas.key("prediction", dots(ax, ([row.prediction.item()], [0]), "D", 5, color=INK, clip_on=False, zorder=4))
     if truth is not None:
         canvas.key("true value", ax.axvline(truth, color=RED, linestyle=":"))
     ax.set_ylim(0, 1.03)

@@ -51,20 +51,14 @@ class Sample:
         result = along(result, "row")
         self.total, self.index = result.sizes["row"], result.indexes.get("row")
         # Every k-th row would be simpler, but would hide whole groups of a periodic table.
-        self.positions = np.sort(
-            np.random.default_rng(0).choice(self.total, min(most, self.total), replace=False)
-        )
+        self.positions = np.sort(np.random.default_rng(0).choice(self.total, min(most, self.total), replace=False))
         self.note = share_shown(len(self.positions), self.total, "rows, drawn at random")
         self.result = (result.isel(row=self.positions) if self.note else result).compute()
 
     def table(self, values: Any, argument: str) -> pd.DataFrame:
         """These rows of the user's values, in whichever container they came."""
         if isinstance(values, xr.DataArray):
-            names = (
-                labels_of(values.to_dataset(name=0), str(values.dims[1]))
-                if values.ndim == 2
-                else [values.name]
-            )
+            names = labels_of(values.to_dataset(name=0), str(values.dims[1])) if values.ndim == 2 else [values.name]
             return self.table(values.data, argument).set_axis(names, axis=1)
         if hasattr(values, "npartitions") and hasattr(values, "index"):
             length, picked = rows_of_lazy_frame(values, self.positions)
@@ -73,18 +67,14 @@ class Sample:
         if not hasattr(values, "shape"):
             values = np.asarray(values)
         if len(values.shape) not in (1, 2):
-            raise InputError(
-                f"{argument} must hold a value for each row of the result, not {name(values)!r}."
-            )
+            raise InputError(f"{argument} must hold a value for each row of the result, not {name(values)!r}.")
         if np.isnan(values.shape).any():
             values = values.copy().compute_chunk_sizes()
         self._check_length(values.shape[0], argument)
         if isinstance(values, pd.Series | pd.DataFrame):
             self._check_order(values.index, argument)
             return pd.DataFrame(values.iloc[self.positions])
-        picked = (
-            values.tocsr()[self.positions].toarray() if sparse.issparse(values) else values[self.positions]
-        )
+        picked = values.tocsr()[self.positions].toarray() if sparse.issparse(values) else values[self.positions]
         return pd.DataFrame(np.asarray(picked))
 
     def column(self, values: Any, argument: str) -> pd.Series | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from daskconform.errors import InputError
 from daskconform.plots.canvas import SERIES
@@ -27,9 +27,7 @@ class Sweep:
     @classmethod
     def of(cls, result: xr.Dataset, x: str | None) -> Self | None:
         """Along ``x``, or else the numeric parameter with the most values. None if a list serves better."""
-        swept = {
-            str(key).removeprefix("param_"): result[key] for key in result.coords if "param_" in str(key)
-        }
+        swept = {str(key).removeprefix("param_"): result[key] for key in result.coords if str(key).startswith("param_")}
         table = pd.DataFrame({key: own.values for key, own in swept.items() if own.dims == ("model",)})
         numbers = table.select_dtypes("number")
         if x is None:
@@ -43,9 +41,7 @@ class Sweep:
             title = x.removeprefix("param_") if isinstance(x, str) else ""
             if title not in numbers or numbers[title].isna().all():
                 known = list(numbers.dropna(axis=1, how="all"))
-                raise InputError(
-                    f"x must name a number that the models have, one of {known}, not {name(x)!r}."
-                )
+                raise InputError(f"x must name a number that the models have, one of {known}, not {name(x)!r}.")
         places = numbers[title].to_numpy(dtype=float)
         others = table.drop(columns=title, errors="ignore")
         others = others.loc[:, others.nunique(dropna=False) > 1]
@@ -60,15 +56,17 @@ class Sweep:
         geometric = len(positive) > 2 and np.median(positive) < positive[-1] / 4 > 2 * positive[0]
         if geometric and values[0] > 0:
             ax.set_xscale("log")
+            if values[-1] < 100 * values[0]:  # powers of ten are too few here, and all their multiples collide
+                ax.xaxis.set_major_locator(LogLocator(subs=[1, 2, 5]))
+                ax.xaxis.set_major_formatter("{x:g}")
+                ax.xaxis.set_minor_formatter(NullFormatter())
         elif geometric:
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])))
         elif (values % 1 == 0).all():
             ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
-def _curves(
-    title: str, places: np.ndarray, others: pd.DataFrame, labels: list[object]
-) -> dict[str, np.ndarray]:
+def _curves(title: str, places: np.ndarray, others: pd.DataFrame, labels: list[object]) -> dict[str, np.ndarray]:
     """The models that differ only in their place, in order of it; none if that needs too many curves."""
     known = np.flatnonzero(np.isfinite(places))
     # Grids of two estimators can sweep a parameter of the same name: the rest of the label tells them apart.
@@ -76,9 +74,7 @@ def _curves(
     swept_setting = re.compile(rf"(?<=\(){swept}(, )?|, {swept}")
     curves: dict[tuple[str, str], list[int]] = {}
     for model, row in zip(known.tolist(), others.to_numpy(dtype=object)[known], strict=True):
-        settings = [
-            f"{key}={name(own)}" for key, own in zip(others, row, strict=True) if pd.notna(own) and own != ""
-        ]
+        settings = [f"{key}={name(own)}" for key, own in zip(others, row, strict=True) if pd.notna(own) and own != ""]
         curves.setdefault((", ".join(settings), swept_setting.sub("", str(labels[model]))), []).append(model)
         if len(curves) > min(len(SERIES), len(known) // 2):
             return {}

@@ -1,5 +1,6 @@
 """Words on a picture. Users' names stay text: never mathematics, never TeX."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from matplotlib import font_manager
 from matplotlib.axis import Axis
 from matplotlib.text import Text
 
-LONGEST_NAME = 48
+LONGEST_NAME = 64
 METHODS = {
     "split_conformal": "Split conformal prediction",
     "full_conformal": "Full conformal prediction",
@@ -31,9 +32,7 @@ def font_for(character: str, usual: str) -> str | None:
         return None
     fonts = (font for font in font_manager.fontManager.ttflist if not font.name.startswith("Last Resort"))
     upright = (font for font in fonts if font.style == "normal" and font.weight == 400)
-    return next(
-        (f.name for f in upright if font_manager.get_font(f.fname).get_char_index(ord(character))), None
-    )
+    return next((f.name for f in upright if font_manager.get_font(f.fname).get_char_index(ord(character))), None)
 
 
 def literal(*texts: Text) -> None:
@@ -56,6 +55,11 @@ def name(value: Any) -> str:
 def name_ticks(axis: Axis, places: Any, values: Any) -> None:
     """Put users' names along an axis, slanted where they would collide."""
     labels = [name(value) for value in values]
+    if len(set(labels)) < len(set(map(str, values))) and all("…" in label for label in labels):
+        # Shortening hid what tells them apart, so leave out their common start instead.
+        shared = len(os.path.commonprefix(list(map(str, values))))  # noqa: RUF071 (they are no paths)
+        start = max(shared - LONGEST_NAME // 4, 0)
+        labels = [name("…" * (start > 0) + str(value)[start:]) for value in values]
     axis.set_ticks(places, labels)
     literal(*axis.get_ticklabels())
     if axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 40:  # type: ignore[attr-defined]

@@ -13,9 +13,7 @@ def sparse_signal(n, p, strength=1.0):
     return X, strength * X[:, :3] @ [2, -2, 1] + rng.normal(size=n)
 
 
-@pytest.mark.parametrize(
-    ("n", "p", "cv"), [(103, 10, 5), (30, 45, 5), (80, 6, KFold(3)), (120, 6, TimeSeriesSplit(3))]
-)
+@pytest.mark.parametrize(("n", "p", "cv"), [(103, 10, 5), (30, 45, 5), (80, 6, KFold(3)), (120, 6, TimeSeriesSplit(3))])
 def test_agrees_with_the_rule_applied_to_lasso_cv(n, p, cv):
     X, y = sparse_signal(n, p)
     folds = PredefinedSplit(np.arange(n) % 5) if cv == 5 else cv

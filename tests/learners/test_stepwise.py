@@ -15,9 +15,7 @@ def literal_stepwise(X, y, n_steps):
 
     chosen = []
     for _ in range(n_steps):
-        chosen.append(
-            min((j for j in range(X.shape[1]) if j not in chosen), key=lambda j: fit([*chosen, j])[0])
-        )
+        chosen.append(min((j for j in range(X.shape[1]) if j not in chosen), key=lambda j: fit([*chosen, j])[0]))
     coef = np.zeros(X.shape[1])
     intercept, *coef[chosen] = fit(chosen)[1]
     return coef, intercept

@@ -14,9 +14,7 @@ def rows():
 @pytest.fixture
 def legend():
     """The function that lists a figure's legend, with its notes first."""
-    return lambda figure: [
-        text.get_text() for text in (figure.legends[0].get_title(), *figure.legends[0].texts)
-    ]
+    return lambda figure: [text.get_text() for text in (figure.legends[0].get_title(), *figure.legends[0].texts)]
 
 
 @pytest.fixture
@@ -30,6 +28,4 @@ def points():
 @pytest.fixture
 def segments():
     """The function that gives a panel's bars, each as its two ends."""
-    return lambda ax: np.array(
-        [ends for own in ax.collections for ends in getattr(own, "get_segments", list)()]
-    )
+    return lambda ax: np.array([ends for own in ax.collections for ends in getattr(own, "get_segments", list)()])

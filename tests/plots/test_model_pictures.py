@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
@@ -93,3 +94,11 @@ def test_of_many_groups_the_least_covered_are_shown(rows, points, legend):
     figure = dc.plot(found)
     np.testing.assert_array_equal(points(figure.axes[0], "o")[:, 0], np.sort(found.coverage)[:30])
     assert legend(figure)[0] == "The least covered 30 of 50 groups"
+
+
+def test_long_labels_that_differ_only_in_the_middle_stay_distinct():
+    columns = [f"{'Scale() > ' * 8}Ridge(alpha={alpha}, {'tol=1, ' * 8})" for alpha in (1, 2)]
+    losses = pd.DataFrame(np.random.default_rng(0).uniform(size=(50, 2)), columns=columns)
+    (ax,) = dc.plot(dc.cvc_from_losses(losses, random_state=0)).axes
+    for label, alpha in zip(ax.get_yticklabels(), (1, 2), strict=True):
+        assert f"alpha={alpha}" in label.get_text() and len(label.get_text()) <= 64

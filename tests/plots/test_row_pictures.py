@@ -1,0 +1,128 @@
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from dask.callbacks import Callback
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import daskconform as dc
+
+
+@pytest.fixture(scope="module")
+def band(rows):
+    X, y = rows
+    return dc.split_conformal(Ridge(), X, y, X[:60], random_state=0)
+
+
+def test_bars_stand_at_each_rows_x_and_misses_are_crossed(band, rows, points, segments):
+    X, y = (part[:60] for part in rows)
+    (ax,) = dc.plot(band, x=X.c, y=y).axes
+    expected = np.column_stack([X.c, band.lower, X.c, band.upper])[np.argsort(X.c)]
+    np.testing.assert_allclose(segments(ax).reshape(-1, 4), expected)
+    missed = (y < band.lower.values) | (y > band.upper.values)
+    assert missed.any()
+    assert set(points(ax, "x")[:, 1]) == set(y[missed])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("c", "price")
+
+
+def test_a_smooth_band_is_a_ribbon_for_each_alpha(rows, legend):
+    X, y = rows[0][["a"]], rows[1]
+    result = dc.split_conformal(Ridge(), X, y, X, alpha=[0.5, 0.1], random_state=0)
+    figure = dc.plot(result, x=X)
+    assert legend(figure) == ["", "90% interval", "50% interval", "prediction"]
+    for ribbon, alpha in zip(figure.axes[0].collections, [0.1, 0.5], strict=True):
+        heights, level = ribbon.get_paths()[0].vertices[:, 1], result.sel(alpha=alpha)
+        assert set(heights) == {*level.lower.values, *level.upper.values}
+
+
+def test_an_infinite_end_reaches_the_edge_with_an_arrowhead(band, points, segments):
+    few = band.isel(row=slice(5)).copy(deep=True)
+    few.upper[1], few.lower[3] = np.inf, -np.inf
+    (ax,) = dc.plot(few).axes
+    bottom, top = ax.get_ylim()
+    assert points(ax, "^").tolist() == [[1, top]] == [segments(ax)[1, 1].tolist()]
+    assert points(ax, "v").tolist() == [[3, bottom]] == [segments(ax)[3, 0].tolist()]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pd.date_range("2024-01-01", periods=60, tz="UTC").to_series(),
+        ["n", "s", None] * 20,
+        np.arange(60) % 2 > 0,
+    ],
+    ids=["dates", "text", "flags"],
+)
+def test_x_need_not_be_a_number(band, x, segments):
+    assert len(np.unique(segments(dc.plot(band, x=x).axes[0])[:, 0, 0])) == 60
+
+
+@pytest.mark.parametrize("container", ["numpy", "array", "series", "xarray"])
+def test_a_long_lazy_band_is_thinned_block_by_block_and_stays_paired(container, points, legend):
+    n = 2_000_000
+    values = da.arange(n, chunks=n // 10, dtype=float)
+    result = xr.Dataset({"prediction": ("row", values), "lower": ("row", values - 1), "upper": ("row", values + 1)})
+    y = {
+        "numpy": np.arange(n),
+        "array": values.rechunk(n // 7),
+        "series": dd.from_dask_array(values),
+        "xarray": result.prediction,
+    }[container]
+    sizes = []
+    with Callback(posttask=lambda key, value, *_: sizes.append(getattr(value, "size", 0))):
+        figure = dc.plot(result, x=values, y=y)
+    drawn = points(figure.axes[0], "o")
+    assert max(sizes) < n / 5
+    assert len(drawn) == 2000 and np.ptp(drawn[:, 0]) > 0.99 * n
+    np.testing.assert_array_equal(drawn[:, 0], drawn[:, 1])
+    assert legend(figure)[0] == "2,000 of 2,000,000 rows, drawn at random"
+
+
+def test_candidates_get_a_panel_each_up_to_six(rows, legend):
+    X, y = rows
+    figure = dc.plot(dc.split_conformal(dc.grid(Ridge(), alpha=range(1, 10)), X, y, X[:40], random_state=0))
+    assert [ax.get_title() for ax in figure.axes][::5] == ["Ridge(alpha=1)", "Ridge(alpha=9)"]
+    assert legend(figure)[0] == "6 of 9 models"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"y": np.zeros(61)}, "60 rows, but y has 61"),
+        ({"y": ["cheap"] * 60}, "y must hold numbers"),
+        ({"x": "a"}, "x must hold a value for each row"),
+        ({"x": np.zeros((60, 2))}, "x must be one column"),
+        ({"y": pd.Series(0.0, index=range(59, -1, -1))}, "another order"),
+        ({"top": 3}, "top has no use"),
+        ({"ax": "left"}, "ax must be Matplotlib axes"),
+    ],
+)
+def test_bad_options_are_refused_by_name(band, options, message):
+    with pytest.raises(dc.InputError, match=message):
+        dc.plot(band.assign_coords(row=np.arange(60)), **options)
+
+
+def test_the_interval_lies_where_the_p_value_curve_crosses_alpha(rows, segments):
+    X, y = rows
+    result = dc.full_conformal(Ridge(), X, y, X[:2], alpha=0.2, grid=25)
+    figure = dc.plot(result, y=y[:2])
+    for k, ax in enumerate(figure.axes):
+        row = result.isel(row=k)
+        np.testing.assert_array_equal(ax.lines[0].get_xydata().T, [row.trial_value, row.p_value])
+        assert segments(ax).tolist() == [[[row.lower, 0.2], [row.upper, 0.2]]]
+    assert len(figure.axes) == 2
+    assert len(dc.plot(result, x=X.a[:2]).axes) == 1
+
+
+def test_class_sets_fill_their_labels_and_cross_the_misses(rows, points):
+    X, y = rows[0], np.array(["low", "mid", "top"])[np.digitize(rows[1], [-1, 1])]
+    result = dc.conformal_sets(LogisticRegression(), X, y, X[:25], alpha=0.3, random_state=0)
+    (ax,) = dc.plot(result, y=y[:25]).axes
+    np.testing.assert_array_equal(ax.collections[0].get_array().T > 0, result.in_set)
+    covered = result.in_set.sel(label=xr.DataArray(y[:25], dims="row")).values
+    assert not covered.all()
+    assert points(ax, "x")[:, 0].tolist() == np.flatnonzero(~covered).tolist()
+    with pytest.raises(dc.InputError, match="none of the result's labels"):
+        dc.plot(result, y=np.zeros(25))
