@@ -121,9 +121,7 @@ def test_the_policy_covers_the_release_and_admits_only_it_and_the_operator(job, 
     assert [pod for pod in job + cluster if selects(policy["podSelector"], pod)] == cluster
     (operator,) = get("pods", "--namespace=dask-operator")
     peers = [peer for rule in policy["ingress"] for peer in rule["from"]]
-    admitted = [
-        pod for pod in [*job, *cluster, operator] if any(selects(p["podSelector"], pod) for p in peers)
-    ]
+    admitted = [pod for pod in [*job, *cluster, operator] if any(selects(p["podSelector"], pod) for p in peers)]
     assert admitted == [*cluster, operator]
     (other_namespace,) = [peer["namespaceSelector"] for peer in peers if "namespaceSelector" in peer]
     assert selects(other_namespace, named("namespace", "dask-operator"))
