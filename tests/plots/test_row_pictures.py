@@ -126,3 +126,15 @@ def test_class_sets_fill_their_labels_and_cross_the_misses(rows, points):
     assert points(ax, "x")[:, 0].tolist() == np.flatnonzero(~covered).tolist()
     with pytest.raises(dc.InputError, match="none of the result's labels"):
         dc.plot(result, y=np.zeros(25))
+
+
+def test_columns_of_many_parquet_files_stay_paired(tmp_path, points):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 8)), columns=list("abcdefgh"))
+    dd.from_pandas(table.assign(y=table.a), npartitions=12).to_parquet(tmp_path, write_index=False)
+    frame = dd.read_parquet(tmp_path)
+    result = dc.split_conformal(Ridge(), frame, "y", frame, random_state=0)
+    (ax,) = dc.plot(result, x=frame["a"], y=frame["y"]).axes
+    drawn = np.vstack([points(ax, "o"), points(ax, "x")])
+    assert len(drawn) == 2000
+    np.testing.assert_array_equal(*drawn.T)
+    np.testing.assert_allclose(*ax.lines[0].get_xydata().T, atol=0.01)
