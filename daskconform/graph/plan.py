@@ -16,7 +16,7 @@ from distributed import Client, futures_of
 from daskconform.data.table import Table
 from daskconform.errors import InputError
 from daskconform.graph.heartbeat import failure, reporting
-from daskconform.graph.preflight import check_cluster, check_store
+from daskconform.graph.preflight import check_store, using_cluster
 from daskconform.graph.progress import Progress
 from daskconform.graph.resources import current_scheduler
 from daskconform.graph.run import Run, running
@@ -114,7 +114,11 @@ class Plan:
                 "submit cannot use a persisted Dask collection, which is freed with this client. "
                 "Pass the collection without persist()."
             )
-        check_cluster(client, self._user_objects)
+        with using_cluster(client, self._user_objects):
+            self._hand_over(client, target)
+        return status(target.location.url)
+
+    def _hand_over(self, client: Client, target: Destination) -> None:
         submission = uuid.uuid4().hex
         attempt = claim(target.location, target.manifest, target.overwrite, submission)
         if attempt is not None:
@@ -124,7 +128,6 @@ class Plan:
             except Exception as error:
                 attempt.end(**failure(error))
                 raise
-        return status(target.location.url)
 
     def _drive(self, client: Client, attempt: Attempt) -> None:
         assert self._destination is not None

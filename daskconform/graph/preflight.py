@@ -7,7 +7,8 @@ import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
@@ -23,16 +24,19 @@ _passed: "weakref.WeakKeyDictionary[Client, set[Any]]" = weakref.WeakKeyDictiona
 
 
 class _ModuleFinder(cloudpickle.Pickler):
-    """Notes the modules that unpickling will have to import."""
+    """Notes the modules that unpickling will have to import, and the members of classes that are sent whole."""
 
     def __init__(self) -> None:
         super().__init__(io.BytesIO())
         self.modules: set[str] = set()
+        self.classes: dict[type, dict[str, Any]] = {}
 
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
         if reduced is NotImplemented and isinstance(value, type | types.FunctionType):
             self.modules.add(value.__module__.partition(".")[0])
+        elif isinstance(value, type):
+            self.classes[value] = dict(vars(value))
         elif isinstance(value, types.ModuleType):
             self.modules.add(value.__name__.partition(".")[0])
         return reduced
@@ -52,7 +56,24 @@ def _inspector() -> Callable[..., dict[str, Any]]:
     return inspect
 
 
-def check_cluster(client: Client, user_objects: Any) -> None:
+@contextmanager
+def using_cluster(client: Client, user_objects: Any) -> Iterator[None]:
+    """Check the cluster first, and afterwards mend the classes that a notebook or script defined.
+
+    When such a class is unpickled here, as by a local scheduler, cloudpickle replaces its methods with copies
+    that have the globals of that moment. A later edit of a global or a helper would then be silently ignored.
+    """
+    classes = check_cluster(client, user_objects)
+    try:
+        yield
+    finally:
+        for kind, members in classes.items():
+            for name, member in members.items():
+                if vars(kind).get(name) is not member:
+                    setattr(kind, name, member)
+
+
+def check_cluster(client: Client, user_objects: Any) -> dict[type, dict[str, Any]]:
     """Refuse a cluster that lacks a module that the tasks need, or has a version that would break them."""
     finder = _ModuleFinder()
     try:
@@ -62,7 +83,7 @@ def check_cluster(client: Client, user_objects: Any) -> None:
     modules = sorted((finder.modules | _SAME_VERSION_PARTS.keys()) - sys.stdlib_module_names - {"__main__"})
     seen = (tuple(modules), _workers(client))
     if seen in _passed.setdefault(client, set()):
-        return
+        return finder.classes
     # First, and without sending code: bytecode of another Python would crash whatever ran it.
     versions = client.get_versions()
     for where, found in {"": versions["scheduler"], **versions["workers"]}.items():
@@ -74,6 +95,7 @@ def check_cluster(client: Client, user_objects: Any) -> None:
     for worker, there in client.run(inspect, modules, distributions, on_error="ignore").items():
         _compare(here, _place(worker), there)
     _passed[client].add(seen)
+    return finder.classes
 
 
 def _workers(client: Client) -> frozenset[str]:

@@ -160,7 +160,6 @@ def edited(row, column):
 CHANGES = {
     "the content of X": {"X": edited(100, "b")},
     "the content of y": {"X": edited(239, "y")},
-    "the column types of X": {"X": table().astype({"a": "Float64"})},
     r"the content of X \(was 240 rows, is 239 rows\)": {"X": table().iloc[:-1]},
     "the content of X; the content of y": {"X": table().iloc[::-1]},
     "the columns of X .*'z'": {"X": table().rename(columns={"a": "z"})},
@@ -184,6 +183,12 @@ def test_any_change_is_refused_by_name(store):
         dc.cvc([Ridge(), Lasso()], table(), "y", store=store)
     uneven = dd.from_pandas(table(), npartitions=7).repartition(divisions=[0, 1, 50, 239])
     xr.testing.assert_identical(dc.loco(**same | {"X": uneven}), first)
+
+
+def test_equal_values_of_another_type_are_refused(store):
+    dc.loco(Ridge(), table().round(), "y", store=store)
+    with pytest.raises(dc.StoreError, match="differs: the column types of X"):
+        dc.loco(Ridge(), table().round().astype("float32"), "y", store=store)
 
 
 def test_text_and_categories_are_the_same_data_in_any_chunks(watch, store):
