@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from daskconform.data.seeds import generator
+from daskconform.stats.compiled import kernel
 
 RUN = 4096
 """Rows are shuffled within runs of this length, so that no array as long as the table is needed."""
@@ -44,16 +45,29 @@ class _Shuffled(Folds):
 
     @abstractmethod
     def _in_order(self, start: int, stop: int) -> np.ndarray:
-        """The labels of a run before it is shuffled."""
+        """The labels of whole runs before they are shuffled."""
+
+    @cached_property
+    def _key(self) -> np.uint64:
+        return generator(self.seed, "folds").integers(2**64, dtype=np.uint64)
 
     def labels(self, start: int, stop: int) -> np.ndarray:
-        if stop <= start:
-            return np.empty(0, dtype=np.int64)
-        runs = []
-        for first in range(start - start % RUN, stop, RUN):
-            runs.append(self._in_order(first, min(first + RUN, self.rows)))
-            generator(self.seed, "folds", first // RUN).shuffle(runs[-1])
-        return np.concatenate(runs)[start % RUN :][: stop - start]
+        first = start - start % RUN
+        labels = self._in_order(first, min(stop + -stop % RUN, self.rows))
+        _shuffle_runs(labels, first, self._key)
+        return labels[start - first : stop - first]
+
+
+@kernel()
+def _shuffle_runs(labels: np.ndarray, first: int, key: np.uint64) -> None:
+    """Fisher and Yates's shuffle, each draw being a hash of the key and a row's position (SplitMix64)."""
+    for row in range(len(labels)):
+        place = row % RUN
+        mixed = key + np.uint64(first + row) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        other = row - place + np.int64(((mixed >> np.uint64(16)) * np.uint64(place + 1)) >> np.uint64(48))
+        labels[row], labels[other] = labels[other], labels[row]
 
 
 @dataclass
@@ -67,7 +81,8 @@ class RandomFolds(_Shuffled):
         return self.rows // self.folds + (np.arange(self.folds) < self.rows % self.folds)
 
     def _in_order(self, start: int, stop: int) -> np.ndarray:
-        return np.arange(start, stop) % self.folds
+        cycle = (start + np.arange(min(self.folds, stop - start))) % self.folds
+        return np.tile(cycle, (stop - start) // self.folds + 1)[: stop - start]
 
 
 @dataclass
@@ -80,7 +95,9 @@ class RandomSplit(_Shuffled):
 
     def _in_order(self, start: int, stop: int) -> np.ndarray:
         labels = np.zeros(stop - start, dtype=np.int64)
-        labels[: stop * self.training // self.rows - start * self.training // self.rows] = TRAINING
+        for first in range(start, stop, RUN):
+            count = min(first + RUN, stop) * self.training // self.rows - first * self.training // self.rows
+            labels[first - start : first - start + count] = TRAINING
         return labels
 
 

@@ -100,11 +100,12 @@ class Reader:
         """Each held-out row's prediction by the fits that did not train on it."""
         labels = self.recipe.training.folds.labels(block.start, block.stop)
         held = np.flatnonzero(labels != TRAINING)
+        narrow = np.min_scalar_type(self.recipe.training.count)  # which NumPy sorts by counting
         step = self._rows_at_once(len(self.variants), min(least_rows, max(1, _COSTLY_VALUES // len(self.variants))))
         for first in range(0, len(held), step):
             rows = held[first : first + step]
             if self.recipe.training.folds.count > 1:
-                rows = rows[np.argsort(labels[rows], kind="stable")]
+                rows = rows[np.argsort(labels[rows].astype(narrow), kind="stable")]
             slab = Slab(block, rows, labels[rows], np.empty((len(self.variants), len(rows), *self.recipe.channels)))
             for part, where in self._parts:
                 part.fill_held_out(self.recipe, slab, where)

@@ -12,7 +12,7 @@ from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
 _UNSEEN_WORKER = 2 * 2**30  # assumed of a cluster that has no worker yet
-_LIBRARIES = 250 * 2**20  # what a worker holds before it has any data
+_LIBRARIES = 330 * 10**6  # what a worker holds before it has any data
 
 
 def current_scheduler() -> Any:

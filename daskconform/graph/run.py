@@ -3,6 +3,7 @@
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,6 +31,7 @@ class Run:
         self.settings = sklearn.get_config() if settings is None else settings
         self.checkpoints: Checkpoints | None = None
         self._shared: dict[Any, Ref] = {}
+        self._sent: list[Future] = []
         self._folders = 0
         self._pending: list[Future] = []
         self._abort: BaseException | None = None
@@ -48,7 +50,8 @@ class Run:
             return value
         # A task, not a scatter: the scheduler can then restore it after the loss of any worker.
         key = f"shared-{uuid.uuid4().hex}"
-        return self._submit({key: DataNode(key, value)}, [key])[0]
+        self._sent += self._submit({key: DataNode(key, value)}, [key])
+        return self._sent[-1]
 
     def share_once(self, name: Any, make: Callable[[], Any]) -> Ref:
         if self.client is None:
@@ -113,9 +116,7 @@ class Run:
             for future in as_completed(self._pending, loop=self.client.loop):
                 self._raise_if_aborted()
                 if future.status in ("error", "cancelled"):
-                    if not (
-                        survive_kills and future.status == "error" and isinstance(future.exception(), KilledWorker)
-                    ):
+                    if not (survive_kills and _killed_its_workers(future)):
                         future.result()
                 elif future.key in wanted:
                     wanted[future.key] = future
@@ -125,15 +126,33 @@ class Run:
         except BaseException as error:
             if self.client.status == "running":
                 self.client.cancel(self._pending)
-            if isinstance(error, KilledWorker):
-                raise ClusterError(
-                    f"A task of the stage '{stage.label}' was running each time {error.allowed_failures + 1} workers "
-                    "died, most likely of too little memory. Use larger workers or smaller partitions."
-                ) from error
+            if (explanation := self._explain(error, stage)) is not None:
+                raise ClusterError(explanation) from error
             raise
         finally:
             self._pending = []
         return [wanted[key] for key in keys]
+
+    def _explain(self, error: BaseException, stage: Stage) -> str | None:
+        """Dask's own errors, in the user's terms."""
+        if isinstance(error, KilledWorker):
+            return (
+                f"A task of the stage '{stage.label}' was running each time {error.allowed_failures + 1} workers "
+                "died, most likely of too little memory. Use larger workers or smaller partitions."
+            )
+        if not isinstance(error, CancelledError):
+            return None
+        for future in self._sent:
+            if future.status == "error":
+                return f"The cluster could not load what was sent to it. Use one image everywhere. {future.exception()}"
+        return (
+            f"The cluster dropped the stage '{stage.label}' ({getattr(error, 'reason', None) or 'cancelled'}), as "
+            "when its scheduler is lost. With a store, the same call resumes the run."
+        )
+
+
+def _killed_its_workers(future: Future) -> bool:
+    return future.status == "error" and isinstance(future.exception(), KilledWorker)
 
 
 @contextmanager

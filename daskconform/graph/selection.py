@@ -12,7 +12,7 @@ from daskconform.errors import InputError
 from daskconform.graph.resources import Resources
 from daskconform.graph.run import Run
 from daskconform.graph.steps import Step
-from daskconform.graph.sweep import Sweep, sweep
+from daskconform.graph.sweep import Sweep, add_up, sweep
 from daskconform.stats.selection import Brackets, Tally, narrow
 
 _MOST_PASSES = 60
@@ -44,7 +44,7 @@ class Selected:
 
 def capacity(resources: Resources) -> int:
     """How many values a task may be given at once."""
-    return min(_MOST_VALUES, resources.task_memory // 48)
+    return min(_MOST_VALUES, resources.task_memory // 64)
 
 
 def selection_step(label: str, table: Table, values: int, resources: Resources) -> Step:
@@ -55,14 +55,16 @@ def selection_step(label: str, table: Table, values: int, resources: Resources) 
 def select(run: Run, label: str, series: Series, ranks: Callable[[int], Sequence[int]]) -> Selected:
     """``ranks(n)`` lists the ranks wanted of a series of n values, counted from 1 and as many for any n."""
     count, room = series.columns * series.groups, capacity(run.resources)
-    rate = min(1.0, max(room // series.columns, _LEAST_SAMPLE) / max(series.rows, 1))
+    # If not everything fits, a sample of about n^(2/3) is as large as the bracket that it leaves.
+    sample = max(min(room / series.columns, (4 * series.rows) ** (2 / 3) * series.groups), _LEAST_SAMPLE)
+    rate = 1.0 if series.rows * series.columns <= room else min(1.0, sample / series.rows)
     brackets = Brackets(np.arange(count), np.full(count, -np.inf), np.full(count, np.inf), np.full(count, rate))
     slots: list[list[int]] | None = None
     wanted: Any = ranks
     for attempt in range(_MOST_PASSES):
         shared = run.share(brackets)
         arguments = [shared, attempt, series.groups, series.function, *series.arguments]
-        job = Sweep(_tally, arguments, Tally.merge, [_narrow, shared, slots, wanted], series.columns)
+        job = Sweep(_tally, arguments, add_up, [_narrow, shared, slots, wanted], series.columns)
         counts, wanted, found, remaining = sweep(run, label, series.table, job)
         if slots is None:
             values, first_counts = np.empty(wanted.shape), counts.reshape(series.columns, series.groups, -1)
@@ -87,7 +89,7 @@ def _tally(block: Block, brackets: Brackets, attempt: int, groups: int, function
             order = np.argsort(group, kind="stable")
             values, bounds = values.take(order, axis=1), np.searchsorted(group[order], np.arange(groups + 1))
         parts.append(Tally.of(values, bounds, brackets, hash((attempt, block.start, len(parts))) % 2**63))
-    return Tally.merge(*(parts[1:] or parts))
+    return add_up(*(parts[1:] or parts)).compacted()
 
 
 def _narrow(tally: Tally, brackets: Brackets, slots: list[list[int]] | None, ranks: Any) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from daskconform.stats.compiled import kernel
 
-_DEVIATIONS = 4.5
+_DEVIATIONS = 4.0
 
 
 @dataclass
@@ -30,11 +30,10 @@ class Tally:
     """For each bracket, counts of values below ``low``, at it, inside, at ``high``, above it and above 0."""
 
     counts: np.ndarray
-    sampled: np.ndarray  # how many of ``sample`` belong to each bracket, in turn
-    sample: np.ndarray
+    samples: list[tuple[np.ndarray, np.ndarray]]  # each holds the brackets' values in turn, and where each begins
 
     def __sizeof__(self) -> int:
-        return self.counts.nbytes + self.sample.nbytes
+        return self.counts.nbytes + sum(values.nbytes + edges.nbytes for values, edges in self.samples)
 
     @classmethod
     def of(cls, values: np.ndarray, bounds: np.ndarray, brackets: Brackets, seed: int) -> "Tally":
@@ -44,21 +43,24 @@ class Tally:
         draws = np.random.default_rng(seed).random(values.shape[1] if brackets.rate.min() < 1 else 0)
         sample = np.empty(int((last - first).sum()))
         values = np.ascontiguousarray(values, dtype=np.float64)
-        counts, sampled = _count(
-            values, columns, first, last, brackets.low, brackets.high, brackets.rate, draws, sample
-        )
-        used = int(sampled.sum())
-        return cls(counts, sampled, sample if used == len(sample) else sample[:used].copy())
+        counts, edges = _count(values, columns, first, last, brackets.low, brackets.high, brackets.rate, draws, sample)
+        return cls(counts, [(sample if edges[-1] == len(sample) else sample[: edges[-1]].copy(), edges)])
 
-    @staticmethod
-    def merge(*parts: "Tally") -> "Tally":
-        if len(parts) == 1:
-            return parts[0]
-        sampled = np.sum([part.sampled for part in parts], axis=0)
-        sample, ends = np.empty(int(sampled.sum())), np.cumsum(sampled) - sampled
-        for part in parts:
-            _append(sample, ends, part.sample, part.sampled)
-        return Tally(np.sum([part.counts for part in parts], axis=0), sampled, sample)
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.counts + other.counts, self.samples + other.samples)
+
+    def sample(self, bracket: int) -> np.ndarray:
+        return np.concatenate([values[edges[bracket] : edges[bracket + 1]] for values, edges in self.samples])
+
+    def compacted(self) -> "Tally":
+        """With its samples in one array."""
+        if len(self.samples) == 1:
+            return self
+        all_edges = np.sum([edges for _, edges in self.samples], axis=0)
+        joined, ends = np.empty(all_edges[-1]), all_edges[:-1].copy()
+        for values, edges in self.samples:
+            _append(joined, ends, values, edges)
+        return Tally(self.counts, [(joined, all_edges)])
 
 
 @kernel()
@@ -73,7 +75,7 @@ def _count(
     draws: np.ndarray,
     sample: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    counts, sampled = np.zeros((len(columns), 6), np.int64), np.zeros(len(columns), np.int64)
+    counts, edges = np.zeros((len(columns), 6), np.int64), np.zeros(len(columns) + 1, np.int64)
     used = 0
     for b in range(len(columns)):
         series, low, high, rate = values[columns[b], first[b] : last[b]], lows[b], highs[b], rates[b]
@@ -87,23 +89,20 @@ def _count(
         under_high = max(under_high, up_to_low)  # a bracket may be a single point
         counts[b, 0], counts[b, 1], counts[b, 2] = below, up_to_low - below, under_high - up_to_low
         counts[b, 3], counts[b, 4], counts[b, 5] = up_to_high - under_high, len(series) - up_to_high, positive
-        before = used
         for i in range(len(series)):
             sample[used] = series[i]
             used += (series[i] > low) & (series[i] < high) & (rate >= 1 or draws[first[b] + i] < rate)
-        sampled[b] = used - before
-    return counts, sampled
+        edges[b + 1] = used
+    return counts, edges
 
 
 @kernel()
-def _append(sample: np.ndarray, ends: np.ndarray, more: np.ndarray, lengths: np.ndarray) -> None:
-    start = 0
-    for b in range(len(lengths)):
-        target, source = sample[ends[b] : ends[b] + lengths[b]], more[start : start + lengths[b]]
+def _append(joined: np.ndarray, ends: np.ndarray, values: np.ndarray, edges: np.ndarray) -> None:
+    for b in range(len(ends)):
+        source, target = values[edges[b] : edges[b + 1]], joined[ends[b] :]
         for i in range(len(source)):
             target[i] = source[i]
-        ends[b] += lengths[b]
-        start += lengths[b]
+        ends[b] += len(source)
 
 
 @dataclass
@@ -123,10 +122,10 @@ def narrow(
     """The (series, slot, value) found, and brackets for the rest. ``ranks`` is series x slots, counted from 1."""
     found: list[tuple[int, int, float]] = []
     remaining: list[Narrowed] = []
-    samples = np.split(tally.sample, np.cumsum(tally.sampled)[:-1])
     for b, series in enumerate(brackets.series.tolist()):
         low, high, counts = float(brackets.low[b]), float(brackets.high[b]), tally.counts[b, :5]
-        edges, sample = np.cumsum(counts), np.sort(samples[b])
+        edges, sample = np.cumsum(counts), tally.sample(b)
+        sample.sort()
         for slot in sorted(slots[b], key=lambda slot: ranks[series, slot]):
             rank = int(ranks[series, slot])
             zone = int(np.searchsorted(edges, rank))

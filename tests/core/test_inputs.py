@@ -150,6 +150,11 @@ def test_an_estimator_that_writes_to_its_input_harms_nothing(name):
         assert_same_numbers(result, ANALYSES[name](make_pipeline(StandardScaler(), Ridge()), X, Y, X, random_state=0))
 
 
+def test_a_frame_large_enough_for_the_compiled_paths():
+    X, y = regression(140_000)
+    assert_same_numbers(*(dc.cv_plus(Ridge(), rows, y, X[:5], random_state=0) for rows in (frame(X), X)))
+
+
 def test_rows_keep_their_labels():
     new = frame(X[:4]).set_axis(pd.Index(list("wxyz"), name="id"))
     for rows in (new, dd.from_pandas(new, 2)):

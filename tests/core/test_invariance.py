@@ -1,8 +1,11 @@
 """An answer depends on the data and the seed: not on chunks, scheduler, memory or cluster."""
 
+from collections import Counter
+
 import dask
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.tree import ExtraTreeRegressor
@@ -75,6 +78,12 @@ def test_folds_are_a_function_of_position(folds):
     np.testing.assert_array_equal(np.concatenate(list(map(folds.labels, edges[:-1], edges[1:]))), labels)
     np.testing.assert_array_equal(np.bincount(labels[labels != TRAINING]), folds.sizes)
     assert abs(np.corrcoef(labels[1:], labels[:-1])[0, 1]) < 0.04
+
+
+def test_every_split_of_a_small_table_is_equally_likely():
+    counts = Counter(RandomSplit(6, seed, 3).labels(0, 6).tobytes() for seed in range(4000))
+    assert len(counts) == 20
+    assert stats.chisquare(list(counts.values())).pvalue > 0.001
 
 
 def test_max_train_rows_draws_uniformly_from_each_folds_own_rows():

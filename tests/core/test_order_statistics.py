@@ -33,7 +33,7 @@ def _ranks(count):
     return [0, 1, count // 2, count // 2 + 1, count * 9 // 10, count, count + 1]
 
 
-@pytest.mark.parametrize("deviations", [4.5, 0.0], ids=["usual margins", "margins that miss"])
+@pytest.mark.parametrize("deviations", [selection._DEVIATIONS, 0.0], ids=["usual margins", "margins that miss"])
 @settings(quick, max_examples=6)
 @given(seed=st.integers(0, 10**6))
 def test_streamed_selection_is_exact(deviations, seed):

@@ -8,7 +8,21 @@ import numpy as np
 from daskconform.data.block import Block
 from daskconform.engines.fits import Recipe
 from daskconform.engines.reader import Slab
+from daskconform.stats.compiled import kernel
 from daskconform.stats.spread import floored
+
+
+_WORTH_COMPILING = 2**19
+
+
+@kernel()
+def _take_centred(columns: np.ndarray, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """For frames, whose columns are contiguous: NumPy gathers from those one value at a time."""
+    centred = np.empty((len(columns), len(rows)))
+    for j in range(len(columns)):
+        for i in range(len(rows)):
+            centred[j, i] = columns[j, np.uint64(rows[i])] - centre[j]
+    return centred
 
 
 @dataclass
@@ -35,7 +49,9 @@ class Lines:
         """Columns x rows."""
         if isinstance(rows, slice):
             return (X[rows] - self.centre).T
-        taken = X.T.take(rows, axis=1) if X.flags.f_contiguous else X[rows].T
+        if X.size >= _WORTH_COMPILING and X.strides[0] == X.itemsize and X.dtype in (np.float32, np.float64):
+            return _take_centred(X.T, rows, self.centre)
+        taken = X[rows].T
         return np.subtract(taken, self.centre[:, None], out=taken if taken.dtype == np.float64 else None)
 
     def predict(self, centred: np.ndarray, fold: int | slice, out: np.ndarray | None = None) -> np.ndarray:
