@@ -4,7 +4,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import sklearn
@@ -14,7 +14,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from daskconform.errors import ClusterError
 from daskconform.graph.context import limit_threads
-from daskconform.graph.preflight import check_cluster
+from daskconform.graph.preflight import using_cluster
 from daskconform.graph.progress import Progress
 from daskconform.graph.resources import Resources
 from daskconform.graph.stage import Ref, Stage
@@ -33,6 +33,7 @@ class Run:
         self._shared: dict[Any, Ref] = {}
         self._sent: list[Future] = []
         self._folders = 0
+        self._kept: list[Any] = []  # keys
         self._pending: list[Future] = []
         self._abort: BaseException | None = None
 
@@ -131,6 +132,9 @@ class Run:
             raise
         finally:
             self._pending = []
+        self._kept += [key for key, future in wanted.items() if future is not None]
+        if None in wanted.values():
+            self.client.run_on_scheduler(_acquit, self._kept)
         return [wanted[key] for key in keys]
 
     def _explain(self, error: BaseException, stage: Stage) -> str | None:
@@ -151,6 +155,14 @@ class Run:
         )
 
 
+def _acquit(keys: list[Any], dask_scheduler: Any) -> None:
+    """Finished tasks are redone when their worker dies, and so can be condemned along with the one that kills it."""
+    tasks = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
+    for task in tasks:
+        task.suspicious = 0
+    dask_scheduler.stimulus_retry([task.key for task in tasks if task.state == "erred"])
+
+
 def _killed_its_workers(future: Future) -> bool:
     return future.status == "error" and isinstance(future.exception(), KilledWorker)
 
@@ -160,11 +172,10 @@ def running(
     scheduler: Any, progress: Progress, user_objects: Any = None, settings: dict[str, Any] | None = None
 ) -> Iterator[Run]:
     """A run on a scheduler that has been checked for what ``user_objects`` need."""
-    if isinstance(scheduler, Client):
-        check_cluster(scheduler, user_objects)
     finished = False
     try:
-        yield Run(scheduler, progress, settings)
+        with using_cluster(scheduler, user_objects) if isinstance(scheduler, Client) else nullcontext():
+            yield Run(scheduler, progress, settings)
         finished = True
     finally:
         progress.close(finished)
