@@ -1,5 +1,9 @@
 """Data larger than the workers' memory. The files go to the system's temporary folder, which needs 10 GB."""
 
+import os
+import signal
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +19,7 @@ import psutil
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 import daskconform as dc
-from benchmarks.harness import Measured, Row, agree, cluster, linear_data, peak_memory, workload
+from benchmarks.harness import Measured, Row, agree, cluster, linear_data, measure, peak_memory, workload
 
 FILE_BYTES = 64e6
 PENALTIES = np.geomspace(1, 0.001, 20)
@@ -121,3 +125,41 @@ def every_method():
                 y = (labelled if case == "class sets" else frame)["y"]
                 agree(dc.evaluate(ours.result, y).coverage, 0.9, atol=0.002)
             yield Row(replace(ours, result=None), one_pass, 1 / 20, most_bytes=1e9, case=case)
+
+
+def many_candidates(folder: str, store: str) -> Any:
+    candidates = dc.grid(Lasso(), alpha=np.geomspace(1, 1e-4, 2000))
+    with cluster(2, "1GB") as client:
+        workers = set(client.nthreads())
+        result = dc.cvc(candidates, dd.read_parquet(folder), "y", store=store, random_state=0)
+        assert set(client.nthreads()) == workers, "a worker restarted"
+    return result
+
+
+def _kill_midway(folder: str, store: str) -> None:
+    """Start the run in another process, and kill that process and its cluster two thirds through the longest stage."""
+    code = f"from benchmarks.large import many_candidates; many_candidates({folder!r}, {store!r})"
+    child = subprocess.Popen([sys.executable, "-c", code], start_new_session=True)
+    try:
+        while True:
+            time.sleep(1)
+            assert child.poll() is None, "the run ended before it could be killed"
+            if Path(store, "_daskconform", "zarr.json").exists():
+                status = dc.status(store)
+                if status.stage == "loss covariances" and 3 * status.done >= 2 * status.total:
+                    return
+    finally:
+        os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+@workload("resume", "CVC, 2,000 lasso penalties, 3 GB of Parquet (3,700,000 x 100), two 1 GB workers")
+def killed_and_resumed():
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as stores:
+        write_parquet(folder, 3_700_000, 100)
+        whole = measure(lambda: many_candidates(folder, f"{stores}/whole.zarr"), "the undisturbed run")
+        _kill_midway(folder, f"{stores}/killed.zarr")
+        resumed = measure(lambda: many_candidates(folder, f"{stores}/killed.zarr"), "resumed")
+    agree(resumed.result.p_value, whole.result.p_value, atol=0.002)
+    agree(resumed.result.mean_loss, whole.result.mean_loss, atol=1e-12)
+    yield Row(resumed, whole, 1.3, case="resumed after a kill")

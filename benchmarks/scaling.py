@@ -14,6 +14,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import daskconform as dc
 from benchmarks.harness import Row, cluster, linear_data, measure, workload
+from daskconform.graph.progress import Progress
+from daskconform.graph.run import running
 
 
 def calls(model, X, y):
@@ -75,3 +77,21 @@ def starting():
     peer = measure(run("-c", "import sklearn"), "import sklearn")
     yield Row(measure(run("-c", "import daskconform")), peer, 2, case="import daskconform")
     yield Row(measure(run("-m", "daskconform", "--help")), peer, 2, case="daskconform --help")
+
+
+def _nothing(number):
+    return number
+
+
+@workload("scheduler", "two worker processes")
+def scheduler_costs():
+    def stage_of(run, tasks):
+        stage = run.stage("nothing")
+        return stage.gather([stage.add(_nothing, number) for number in range(tasks)])
+
+    with cluster(2) as client, running(client, Progress("", False)) as run:
+        for case, tasks in {"a stage of one task": 1, "a stage of 2,000 empty tasks": 2000}.items():
+            peer = measure(
+                lambda tasks=tasks: client.gather(client.map(_nothing, range(tasks), pure=False)), "client.map"
+            )
+            yield Row(measure(partial(stage_of, run, tasks)), peer, 0.5, case=case)
