@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEnc
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeClassifier
 
 import daskconform as dc
-from tests.core.helpers import ANALYSES, CountedStep, assert_same_numbers, frame, regression
+from tests.core.helpers import ANALYSES, CountedStep, assert_same_numbers, frame, in_chunks, regression
 
 EXACT = {"tol": 1e-12, "max_iter": 20_000}
 X, Y = regression()
@@ -73,6 +73,24 @@ def test_linear_engine(name, kind, seed):
         fast, literal = (result.drop_vars(counted, errors="ignore") for result in (fast, literal))
     accuracy = {"float32": 2e-3, "near 1e9": 1e-4}.get(kind, 1e-6)
     assert_same_numbers(fast, literal, rtol=accuracy, atol=accuracy)
+
+
+@pytest.mark.parametrize("model", [Ridge(), LinearRegression()])
+@pytest.mark.parametrize("kind", ["plain", "collinear", "constant", "lone level", "outlier", "constant y"])
+def test_many_columns_are_merged_by_their_cross_products(kind, model):
+    X, y = regression(900, 140)
+    X[:, 9] += 1e6
+    X[:, 5] = {
+        "collinear": X[:, 6] - X[:, 7],
+        "constant": 2.0,
+        "lone level": np.arange(900) == 500,
+        "outlier": X[:, 5] + 1e5 * (np.arange(900) == 500),
+    }.get(kind, X[:, 5])
+    y = np.ones(900) if kind == "constant y" else y
+    fast, literal = (
+        dc.cv_plus(model, in_chunks(X, (500, 400)), y, X[:9], cv=3, random_state=0, engine=e) for e in ("auto", "refit")
+    )
+    assert_same_numbers(fast, literal, atol=1e-6)
 
 
 def test_nearly_identical_candidates():

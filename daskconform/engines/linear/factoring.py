@@ -9,6 +9,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from daskconform.engines.linear.tiles import TILE_VALUES, ShiftedRows
 
+WIDE = 128  # from this many columns, Cholesky saves enough over QR to be tried first
 _WEAK = 1e-4  # a Gram matrix loses too many digits of a column that keeps less of its variance than this
 _SQUARES = 1e-280, 1e280  # sums of squares outside this range may have underflowed or overflowed
 
@@ -16,6 +17,25 @@ _SQUARES = 1e-280, 1e280  # sums of squares outside this range may have underflo
 def qr_factor(matrix: np.ndarray) -> np.ndarray:
     """The R of a QR decomposition, for a matrix or a stack of them."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def products_factor(products: np.ndarray, squares: np.ndarray | None = None) -> np.ndarray | None:
+    """A factor of the cross-products of ``[X, y]``, without rows for zero columns; None if it would be imprecise.
+
+    ``squares`` is their diagonal before anything was subtracted from it.
+    """
+    squares = products.diagonal() if squares is None else squares
+    live = np.flatnonzero(squares)
+    if not (len(live) and _SQUARES[0] < squares[live].min() and squares.max() < _SQUARES[1]):
+        return None
+    lengths = np.sqrt(squares[live])
+    used = products if len(live) == len(products) else products[np.ix_(live, live)]
+    found = _direct_factor(used / lengths / lengths[:, None], bool(squares[-1]))
+    if found is None:
+        return None
+    factor = np.zeros((len(live), len(products)))
+    factor[:, live] = found * lengths
+    return factor
 
 
 def centred_factor(X: np.ndarray, y: np.ndarray, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from daskconform.engines.linear.factoring import centred_factor, qr_factor
+from daskconform.engines.linear.factoring import WIDE, centred_factor, products_factor, qr_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,8 @@ class Moments:
                 n, offset = n + part.n, offset + share * gap
             factor = np.concatenate(pieces)
             if len(factor) > len(origin):
-                factor = qr_factor(factor)
+                quick = products_factor(factor.T @ factor) if len(origin) >= WIDE else None
+                factor = qr_factor(factor) if quick is None else quick
             return cls(n, *_exact_sum(origin, offset), factor)
 
     def to_array(self) -> np.ndarray:
@@ -82,10 +83,32 @@ def without_each(parts: Sequence[Moments]) -> list[Moments]:
     def join(first: Moments, second: Moments) -> Moments:
         return Moments.merge([first, second])
 
+    if len(parts) > 2 and (quick := _without_each_by_sums(parts)) is not None:
+        return quick
     nothing = Moments.of(np.empty((0, len(parts[0].x_mean))), np.empty(0))
     before = accumulate(parts[:-1], join, initial=nothing)
     after = list(accumulate(parts[:0:-1], join, initial=nothing))
     return [join(earlier, after.pop()) for earlier in before]
+
+
+def _without_each_by_sums(parts: Sequence[Moments]) -> list[Moments] | None:
+    """For many well-conditioned columns: add cross-products, which costs p² where a merge costs p³."""
+    origin, counts = parts[0].mean, np.array([part.n for part in parts])
+    if not WIDE <= len(origin) < (counts.sum() - counts.max()) / 1.5 or not counts.all():
+        return None
+    with np.errstate(all="ignore"):
+        offsets = np.array([(part.mean - origin) + part.mean_error for part in parts])
+        gaps = offsets - offsets[0]
+        own = [part.factor.T @ part.factor + part.n * np.outer(gap, gap) for part, gap in zip(parts, gaps, strict=True)]
+        total, found = sum(own[1:], own[0]), []
+        for part, products, gap in zip(parts, own, gaps, strict=True):
+            n = int(counts.sum()) - part.n
+            shift = (counts @ gaps - part.n * gap) / n
+            factor = products_factor(total - products - n * np.outer(shift, shift), total.diagonal())
+            if factor is None:
+                return None
+            found.append(Moments(n, *_exact_sum(origin, offsets[0] + shift), factor))
+    return found
 
 
 def _exact_sum(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
-from daskconform.engines.linear.factoring import qr_factor
+from daskconform.engines.linear.factoring import WIDE, products_factor, qr_factor
 from daskconform.stats.rounding import tolerance
 
 ROUNDING = tolerance()
@@ -30,11 +30,7 @@ def triangle(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float) -> Tri
     r, p = A.shape
     if r < p and not penalty:
         return None
-    stacked = np.zeros((r + p if penalty else r, p + 1), order="F")
-    stacked[:r, :p], stacked[:r, p] = A, b
-    if penalty:
-        np.fill_diagonal(stacked[r:], np.sqrt(penalty))
-    reduced = qr_factor(stacked)
+    reduced = _reduced(A, b, penalty)
     R = reduced[:p, :p]
     W, singular = lapack.dtrtri(R)
     if singular:
@@ -49,6 +45,22 @@ def triangle(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float) -> Tri
             if values[-1] <= cutoff * values[0]:
                 return None
     return Triangle(R, W, reduced[:p, p], condition)
+
+
+def _reduced(A: np.ndarray, b: np.ndarray, penalty: float) -> np.ndarray:
+    """A triangular factor of ``[A, b]`` with the penalty's rows under it."""
+    r, p = A.shape
+    stacked = np.zeros((r + p if penalty else r, p + 1), order="F")
+    stacked[:r, :p], stacked[:r, p] = A, b
+    if p >= WIDE and penalty:  # without one, A is usually a triangle already, which QR passes over quickly
+        with np.errstate(all="ignore"):
+            products = stacked[:r].T @ stacked[:r]
+            products[range(p), range(p)] += penalty
+            if (found := products_factor(products)) is not None:
+                return found
+    if penalty:
+        np.fill_diagonal(stacked[r:], np.sqrt(penalty))
+    return qr_factor(stacked)
 
 
 def inverse_gram_root(A: np.ndarray, b: np.ndarray, penalty: float, cutoff: float) -> np.ndarray | None:
