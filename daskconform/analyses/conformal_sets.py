@@ -83,9 +83,7 @@ def conformal_sets(
     alphas, by_class = checks.error_rates(alpha), checks.flag("by_class", by_class)
     check_split(split)
     if not hasattr(checks.estimator("classifier", classifier, frozen=True), "predict_proba"):
-        raise InputError(
-            "classifier must have predict_proba. Wrap it in CalibratedClassifierCV if it has none."
-        )
+        raise InputError("classifier must have predict_proba. Wrap it in CalibratedClassifierCV if it has none.")
     table, new = call.table(X, y, classes=True), call.new_rows(X_new)
     prefitted = isinstance(classifier, FrozenEstimator)
     labels = table.target + Target.of(np.asarray(classifier.classes_ if prefitted else []), classes=True)
@@ -114,14 +112,12 @@ def conformal_sets(
             f"Every set holds {f'the label {short}' if by_class else 'every label'}",
         )
         shown = classes.astype(np.dtypes.StringDType()) if new.lazy and classes.dtype == object else classes
-        outputs = {
+        outputs: dict[str, tuple[tuple[int, ...], Any]] = {
             "prediction": ((), shown.dtype),
             "in_set": ((len(classes), *alphas.shape), bool),
             "p_value": ((len(classes),), np.float64),
         }
-        arrays = map_rows(
-            run, "sets", new, _sets, [fitted.new.reader(), scores, shown, alphas, outputs], outputs
-        )
+        arrays = map_rows(run, "sets", new, _sets, [fitted.new.reader(), scores, shown, alphas, outputs], outputs)
         alpha_dims, coordinates = alpha_axis(alphas)
         described = {
             "prediction": ((), "predicted label"),
@@ -150,11 +146,7 @@ def _true_scores(block: Block, reader: Reader) -> Iterator[tuple[np.ndarray, np.
 
 def _sort_scores(scores: np.ndarray, codes: np.ndarray, classes: int, by_class: bool) -> list[np.ndarray]:
     """The scores that each label is compared with."""
-    return (
-        [np.sort(scores[codes == code]) for code in range(classes)]
-        if by_class
-        else [np.sort(scores)] * classes
-    )
+    return [np.sort(scores[codes == code]) for code in range(classes)] if by_class else [np.sort(scores)] * classes
 
 
 def _counts(scores: list[np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """How well intervals or sets did, once the true values are known."""
 
+import uuid
 from typing import Any
 
 import dask
@@ -7,9 +8,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.task_spec import Task
 
 from daskconform.data.digest import Digest
 from daskconform.data.form import level_codes, unique_levels
+from daskconform.data.lazy import Partitions
+from daskconform.data.schema import list_names
 from daskconform.data.target import as_vector
 from daskconform.errors import InputError
 from daskconform.graph.rows import plain_labels
@@ -56,17 +60,22 @@ def evaluate(result: xr.Dataset, y_true: Any, by: Any = None) -> xr.Dataset:
     """
     if not isinstance(result, xr.Dataset) or "prediction" not in result or "row" not in result.dims:
         raise InputError("result must be the intervals or sets of a conformal method, along 'row'.")
+    if result.sizes["row"] == 0:
+        raise InputError("result has no rows to evaluate.")
     sets = "in_set" in result
     y = _per_row("y_true", y_true, result, sets)
     rows = result.drop_vars([name for name, values in result.coords.items() if "row" in values.dims])
     measures = _of_sets(rows, y) if sets else _of_intervals(rows, y)
+    counts = _first_gap(y), _known_labels(rows, y) if sets else result.sizes["row"]
     if by is None:
-        found, gaps = dask.compute(measures.mean("row", skipna=False), _first_gap(y))
+        found, (gap, known) = dask.compute(measures.mean("row", skipna=False), counts)
         found["rows"] = result.sizes["row"]
     else:
-        found, gaps = _by_group(measures, _per_row("by", by, result, True), _first_gap(y))
-    if gaps < result.sizes["row"]:
-        raise InputError(f"y_true has a missing or infinite value, the first at row {int(gaps):,}.")
+        found, (gap, known) = _by_group(measures, _per_row("by", by, result, True), counts)
+    if gap < result.sizes["row"]:
+        raise InputError(f"y_true has a missing or infinite value, the first at row {int(gap):,}.")
+    if known == 0:
+        raise InputError(f"y_true holds none of the result's labels, which are {list_names(result['label'].values)}.")
     for name, values in found.data_vars.items():
         values.attrs = {"long_name": _NAMES[str(name)]}
     found.attrs = {key: value for key, value in result.attrs.items() if key not in ("lazy_rows", "complete")}
@@ -78,36 +87,36 @@ def _per_row(name: str, values: Any, result: xr.Dataset, labels: bool) -> xr.Dat
     index = result.indexes.get("row")
     differs = index is not None and isinstance(values, pd.Series) and not index.equals(values.index)
     if differs and Digest.of(values.index).is_reordering_of(Digest.of(index)):
-        raise InputError(
-            f"{name} has the result's row labels in another order. Reorder it, or pass its values."
-        )
-    if hasattr(values, "to_dask_array"):
-        values = values.to_dask_array(lengths=True)
-    if isinstance(values, da.Array):
-        values = (values.compute_chunk_sizes() if np.isnan(values.shape[0]) else values).ravel()
-        values = values.map_blocks(
-            as_vector, labels, dtype=values.dtype if labels else float, meta=values._meta
-        )
-    elif np.ndim(values) == 0:
+        raise InputError(f"{name} has the result's row labels in another order. Reorder it, or pass its values.")
+    shape = np.shape(values._meta if hasattr(values, "to_dask_array") else values)
+    if not shape:
         raise InputError(f"{name} must hold a value for each row, not {values!r}. Pass the column itself.")
-    else:
-        values = as_vector(values, labels)
+    if shape[1:] not in ((), (1,)):
+        raise InputError(f"{name} must be one column, but it has {shape[1]:,}.")
+    try:
+        values = _lazy_vector(values, labels) if dask.is_dask_collection(values) else as_vector(values, labels)
+    except InputError:
+        raise InputError(f"{name} must hold numbers, since the result holds intervals.") from None
     if len(values) != result.sizes["row"]:
-        raise InputError(
-            f"{name} has {len(values):,} values, but the result has {result.sizes['row']:,} rows."
-        )
-    row_chunks = result["prediction"].chunksizes.get("row")
-    return (
-        xr.DataArray(values, dims="row").chunk(row=row_chunks)
-        if row_chunks
-        else xr.DataArray(values, dims="row")
-    )
+        raise InputError(f"{name} has {len(values):,} values, but the result has {result.sizes['row']:,} rows.")
+    values, row_chunks = xr.DataArray(values, dims="row"), result["prediction"].chunksizes.get("row")
+    return values.chunk(row=row_chunks) if row_chunks else values
+
+
+def _lazy_vector(values: Any, labels: bool) -> da.Array:
+    """Dask's own conversion of a frame can count partitions that its optimiser then fuses."""
+    parts, name = Partitions.of(values), f"evaluate-{uuid.uuid4().hex}"
+    tasks = {(name, i): Task((name, i), as_vector, node, labels) for i, node in enumerate(parts.nodes)}
+    lengths = parts.source.chunks[0] if isinstance(values, da.Array) else (np.nan,) * len(tasks)
+    meta = np.empty(0, np.asarray(values._meta).dtype if labels else float)
+    vector = da.Array(parts.graph | tasks, name, (lengths,), meta=meta)
+    return vector.compute_chunk_sizes() if np.isnan(vector.shape[0]) else vector
 
 
 def _first_gap(y: xr.DataArray) -> Any:
     """The position of the first missing value, or the length if there is none."""
-    gaps = (~np.isfinite(y) if y.dtype.kind == "f" else y.isnull()).data
-    return np.where(gaps.any(), gaps.argmax(), len(gaps)) if len(gaps) else 0
+    gaps: Any = (~np.isfinite(y) if y.dtype.kind == "f" else y.isnull()).data
+    return np.where(gaps.any(), gaps.argmax(), len(gaps))
 
 
 def _of_intervals(result: xr.Dataset, y: xr.DataArray) -> xr.Dataset:
@@ -125,39 +134,39 @@ def _of_intervals(result: xr.Dataset, y: xr.DataArray) -> xr.Dataset:
 
 
 def _of_sets(result: xr.Dataset, y: xr.DataArray) -> xr.Dataset:
+    true, predicted = _label_positions(result, y), _label_positions(result, result.prediction)
+    covered = (result.in_set & (xr.DataArray(np.arange(result.sizes["label"]), dims="label") == true)).any("label")
+    right = (true == predicted) & (true >= 0)
+    return xr.Dataset({"coverage": covered, "set_size": result.in_set.sum("label"), "accuracy": right})
+
+
+def _known_labels(result: xr.Dataset, y: xr.DataArray) -> Any:
+    return (_label_positions(result, y) >= 0).data.sum()
+
+
+def _label_positions(result: xr.Dataset, values: xr.DataArray) -> xr.DataArray:
+    """-1 for a value that is none of the result's labels."""
     labels = pd.Index(result["label"].values, dtype=object)
-    true, predicted = (
-        xr.apply_ufunc(
-            _codes, values, kwargs={"levels": labels}, dask="parallelized", output_dtypes=[np.intp]
-        )
-        for values in (y, result.prediction)
-    )
-    covered = (result.in_set & (xr.DataArray(np.arange(len(labels)), dims="label") == true)).any("label")
-    return xr.Dataset(
-        {"coverage": covered, "set_size": result.in_set.sum("label"), "accuracy": true == predicted}
-    )
+    return xr.apply_ufunc(_codes, values, kwargs={"levels": labels}, dask="parallelized", output_dtypes=[np.intp])
 
 
 def _codes(values: np.ndarray, levels: pd.Index) -> np.ndarray:
     return level_codes(levels, values.astype(object) if values.dtype.kind == "T" else values)
 
 
-def _by_group(measures: xr.Dataset, groups: xr.DataArray, gaps: Any) -> tuple[xr.Dataset, Any]:
-    """Sums within each block of rows first, so that memory follows the number of groups."""
+def _by_group(measures: xr.Dataset, groups: xr.DataArray, counts: Any) -> tuple[xr.Dataset, Any]:
+    """Sums within each block of rows first, so that memory follows the groups. ``counts`` share the pass."""
     names = list(measures.data_vars)
     arrays = [groups.data, *(measures[name].transpose("row", ...).data for name in names)]
     if dask.is_dask_collection(measures) or groups.chunks:
         chunks = next(array.chunks[0] for array in arrays if isinstance(array, da.Array))
-        blocks = [
-            da.asarray(array).rechunk((chunks, *array.shape[1:])).to_delayed().ravel() for array in arrays
-        ]
-        parts, gaps = dask.compute(
-            [dask.delayed(_group_sums)(*own) for own in zip(*blocks, strict=True)], gaps
-        )
+        blocks = [da.asarray(array).rechunk((chunks, *array.shape[1:])).to_delayed().ravel() for array in arrays]
+        parts, counts = dask.compute([dask.delayed(_group_sums)(*own) for own in zip(*blocks, strict=True)], counts)
     else:
         parts = [_group_sums(*arrays)]
     levels = unique_levels([own for own, _ in parts])
-    levels = levels[np.argsort(plain_labels(levels.infer_objects()), kind="stable")]
+    typed = pd.Index(list(levels), tupleize_cols=False)  # so that numbers and bins sort as such, not as text
+    levels = levels[np.argsort(plain_labels(typed), kind="stable") if typed.dtype == object else typed.argsort()]
     sums = [np.zeros((len(levels), *shape)) for shape in [(), *(array.shape[1:] for array in arrays[1:])]]
     for own, own_sums in parts:
         for total, more in zip(sums, own_sums, strict=True):
@@ -167,9 +176,8 @@ def _by_group(measures: xr.Dataset, groups: xr.DataArray, gaps: Any) -> tuple[xr
         found[name] = (("group", *measures[name].transpose("row", ...).dims[1:]), (total.T / sums[0]).T)
     found["rows"] = ("group", sums[0].astype(np.int64))
     shown = plain_labels(levels.infer_objects())
-    return found.assign_coords(
-        group=("group", shown.astype(object) if shown.dtype.kind == "T" else shown, {"long_name": "group"})
-    ), gaps
+    shown = shown.astype(object) if shown.dtype.kind == "T" else shown
+    return found.assign_coords(group=("group", shown, {"long_name": "group"})), counts
 
 
 def _group_sums(groups: np.ndarray, *arrays: np.ndarray) -> tuple[pd.Index, list[np.ndarray]]:

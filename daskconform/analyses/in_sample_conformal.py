@@ -99,17 +99,13 @@ def _ranks_and_next(alphas: np.ndarray, count: int) -> list[int]:
 def calibrate_in_sample(run: Run, fitted: Fitted, score: Score, alphas: np.ndarray) -> np.ndarray:
     """Parts x 2 x alphas: the scores of variant 0 at the conformal rank for one row less, and at the next rank."""
     table = fitted.fits.table
-    series = Series(
-        table, held_out_scores, [fitted.held_out.reader([0]), score, "folds"], table.rows, groups=2
-    )
+    series = Series(table, held_out_scores, [fitted.held_out.reader([0]), score, "folds"], table.rows, groups=2)
     found = select(run, "calibrating", series, partial(_ranks_and_next, alphas))
     warn_if_infinite(int(found.counts.min()) - 1, alphas)
     return found.values.reshape(2, 2, -1)
 
 
-def in_sample_bands(
-    block: Block, reader: Reader, score: Score, ranked: np.ndarray
-) -> Iterator[tuple[np.ndarray, Any]]:
+def in_sample_bands(block: Block, reader: Reader, score: Score, ranked: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
     """Rows of the block, with their bands."""
     for slab in reader.held_out(block):
         at_rank, at_next = ranked[slab.folds, 0], ranked[slab.folds, 1]
@@ -119,9 +115,7 @@ def in_sample_bands(
         yield slab.rows, score.band(slab.values, thresholds[None])
 
 
-def _band(
-    block: Block, reader: Reader, score: Score, ranked: np.ndarray, outputs: Any
-) -> dict[str, np.ndarray]:
+def _band(block: Block, reader: Reader, score: Score, ranked: np.ndarray, outputs: Any) -> dict[str, np.ndarray]:
     arrays = {name: np.empty((len(block), *shape)) for name, (shape, _) in outputs.items()}
     for rows, band in in_sample_bands(block, reader, score, ranked):
         for name, array in arrays.items():

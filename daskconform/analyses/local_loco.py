@@ -105,16 +105,10 @@ def local_loco(
     def work(run: Run) -> xr.Dataset:
         fitted, comparison = left_out.fit(run)
         band = banding.fit(run) if banding else fitted
-        rule = (
-            calibrate_in_sample(run, band, scoring, alphas)
-            if new is None
-            else calibrate(run, band, scoring, alphas)
-        )
+        rule = calibrate_in_sample(run, band, scoring, alphas) if new is None else calibrate(run, band, scoring, alphas)
         target = "held_out" if new is None else "new"
         readers = band.predictions(target).reader([0]), fitted.predictions(target).reader(comparison.variants)
-        ranges = _Ranges(
-            comparison, scoring, table.target.size, tolerance(fitted.notes.precision), new is None
-        )
+        ranges = _Ranges(comparison, scoring, table.target.size, tolerance(fitted.notes.precision), new is None)
         arguments, count = [*readers, rule, ranges], len(comparison.reported)
         arrays = map_rows(
             run,
@@ -149,10 +143,7 @@ class _Ranges:
     def bands(self, block: Block, reader: Reader, rule: Any) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
         if self.in_sample:
             return in_sample_bands(block, reader, self.score, rule)
-        return (
-            (rows, self.score.band(values[0], rule.for_rows(block, rows)))
-            for rows, values in reader.every(block)
-        )
+        return ((rows, self.score.band(values[0], rule.for_rows(block, rows))) for rows, values in reader.every(block))
 
     def predictions(self, block: Block, reader: Reader) -> Iterator[tuple[Any, np.ndarray]]:
         if self.in_sample:
@@ -165,9 +156,7 @@ class _Ranges:
                 yield rows, values[0]
 
 
-def _intervals(
-    block: Block, band_reader: Reader, reader: Reader, rule: Any, ranges: _Ranges
-) -> dict[str, np.ndarray]:
+def _intervals(block: Block, band_reader: Reader, reader: Reader, rule: Any, ranges: _Ranges) -> dict[str, np.ndarray]:
     ends = np.empty((2, len(block)))
     for rows, band in ranges.bands(block, band_reader, rule):
         ends[:, rows] = band["lower"].ravel(), band["upper"].ravel()
@@ -179,9 +168,7 @@ def _intervals(
         # The rise in error is linear in y between the two predictions, and constant beyond them.
         sizes, signs = np.abs(gaps), np.sign(gaps)
         with np.errstate(invalid="ignore"):
-            first, last = (
-                signs * np.clip(gaps + 2 * (end[rows] - full), -sizes, sizes) + 0.0 for end in ends
-            )
+            first, last = (signs * np.clip(gaps + 2 * (end[rows] - full), -sizes, sizes) + 0.0 for end in ends)
         cells = rows if live.all() else np.ix_(np.arange(len(block))[rows], live)
         lower[cells], upper[cells] = np.minimum(first, last).T, np.maximum(first, last).T
     return {"lower": lower, "upper": upper}

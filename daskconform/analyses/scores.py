@@ -8,6 +8,8 @@ import numpy as np
 from daskconform.analyses.common import checks
 from daskconform.errors import InputError
 
+_OUTWARDS = 8 * np.finfo(np.float64).eps
+
 
 class Score:
     """The absolute residual. Each score is ``max(low - y, y - high) / scale``, or the two sides apart."""
@@ -47,10 +49,23 @@ class Score:
 
 
 def uncrossed(lower: np.ndarray, upper: np.ndarray) -> dict[str, np.ndarray]:
-    """Ends that cross collapse to their midpoint."""
+    """A band's final ends: those that cross collapse to their midpoint, and the others are rounded outwards.
+
+    A y whose score equals the threshold belongs to the band, but prediction + |y - prediction| can fall an epsilon
+    short of it. Where y has few distinct values, that would lose a large share of the rows.
+    """
     if (crossed := lower > upper).any():
         lower[crossed] = upper[crossed] = (lower[crossed] + upper[crossed]) / 2
-    return {"lower": lower, "upper": upper}
+    slack = np.where(lower < upper, _OUTWARDS * np.maximum(-lower, upper), 0)
+    return {
+        "lower": lower - np.where(_is_rounded(lower), slack, 0),
+        "upper": upper + np.where(_is_rounded(upper), slack, 0),
+    }
+
+
+def _is_rounded(values: np.ndarray) -> np.ndarray:
+    """Whether the last half of the digits is in use. An end such as 18.0 has lost nothing."""
+    return values.view(np.int64) & (2**26 - 1) != 0
 
 
 @dataclass

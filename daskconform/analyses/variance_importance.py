@@ -84,12 +84,12 @@ def variance_importance(
 
     def work(run: Run) -> xr.Dataset:
         fitted, comparison = left_out.fit(run)
-        arguments = [fitted.held_out.reader(comparison.variants), comparison, halves, table.target]
+        reader = fitted.held_out.reader(comparison.variants)
+        arguments = [reader, comparison, halves, table.target, tolerance(fitted.notes.precision)]
         sums = sweep(run, "scoring", table, Sweep(_sums, arguments, add_up, width=len(comparison.variants)))
         with_all, without = (_unexplained(own, size) for own, size in zip(sums, halves.sizes, strict=True))
-        share, variance = without[
-            :, np.cumsum(comparison.live) * comparison.live
-        ]  # the others are the full fit's
+        # A variable that changes no fit takes variant 0, the fit with all variables.
+        share, variance = without[:, np.cumsum(comparison.live) * comparison.live]
         count = correction_count(correction, len(share))
         found = normal_inference(share - with_all[0, 0], np.sqrt(variance + with_all[1, 0]), alpha / count)
         described = {"estimate": "share of the variance of y lost without the variable"} | INFERENCE_NAMES
@@ -110,7 +110,9 @@ def variance_importance(
     return call.finish(left_out.fitter.engine, steps, work, estimator=estimator, **about)
 
 
-def _sums(block: Block, reader: Reader, comparison: Comparison, halves: Folds, target: Target) -> np.ndarray:
+def _sums(
+    block: Block, reader: Reader, comparison: Comparison, halves: Folds, target: Target, rounding: float
+) -> np.ndarray:
     """Halves x (e, d, e², e d, d²) x variants, for squared errors e and squared deviations d, in units of y's size."""
     sums, half = np.zeros((2, 5, len(reader.variants))), halves.labels(block.start, block.stop)
     unit = target.size or 1.0
@@ -118,6 +120,7 @@ def _sums(block: Block, reader: Reader, comparison: Comparison, halves: Folds, t
         comparison.settle_slab(slab)
         y = slab.y.astype(np.float64)
         errors, deviations = np.square((slab.values - y) / unit), np.square((y - target.mean) / unit)
+        errors *= errors > rounding**2 * np.maximum(np.square(y / unit), 1)  # a perfect fit has no error to compare
         member = np.stack([half[slab.rows] == 0, half[slab.rows] == 1], axis=1).astype(np.float64)
         sums[:, 0] += (errors @ member).T
         sums[:, 2] += (np.square(errors) @ member).T

@@ -62,18 +62,18 @@ def signed_rank_inference(values: np.ndarray, alpha: float) -> tuple[float, floa
     ties = np.unique(sizes, return_counts=True)[1].astype(np.float64)
     if len(ties) == n <= EXACT_SIGNED_RANK_ROWS:
         at_most = _signed_rank_law(n)
-        k, p_value = (
-            int(np.searchsorted(at_most, alpha / 2 * _SLACK, "right")),
-            at_most[pairs - int(statistic)],
-        )
+        k = int(np.searchsorted(at_most, alpha / 2 * _SLACK, "right"))
+        p_value = at_most[pairs - int(statistic)]
     else:
         deviation = math.sqrt(n * (n + 1) * (2 * n + 1) / 24 - (ties**3 - ties).sum() / 48)
         k = math.floor(pairs / 2 + special.ndtri(alpha / 2) * deviation + 0.5)
         p_value = special.ndtr((pairs / 2 - statistic) / deviation)
     estimate = sum(_pair_sum(values, rank) for rank in median_ranks(pairs)) / 4
-    if k < 1 or 0.5**n > alpha / 2 * _SLACK:  # even signs that all agree could be chance
-        return estimate, -math.inf, math.inf, max(float(p_value), 0.5**n)
-    return estimate, _pair_sum(values, k) / 2, _pair_sum(values, pairs + 1 - k) / 2, min(float(p_value), 1.0)
+    all_agree = 0.5**n  # no outcome is rarer, whatever the normal law says of a few tied values
+    p_value = float(np.clip(p_value, all_agree, 1))
+    if k < 1 or all_agree > alpha / 2 * _SLACK:
+        return estimate, -math.inf, math.inf, p_value
+    return estimate, _pair_sum(values, k) / 2, _pair_sum(values, pairs + 1 - k) / 2, p_value
 
 
 @lru_cache(maxsize=8)

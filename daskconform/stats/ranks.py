@@ -13,7 +13,7 @@ def as_fraction(share: float) -> Fraction:
     slack = min(Fraction(1, 2**51), exact / 10**9)
     for digits in range(1, 18):
         simple = exact.limit_denominator(10**digits)
-        if abs(simple - exact) <= slack:
+        if abs(simple - exact) <= slack and simple != 1:
             return simple
     return exact
 

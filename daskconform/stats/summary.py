@@ -30,9 +30,7 @@ class Summary:
             return self if self.count else other
         count, gap = self.count + other.count, other.mean - self.mean
         share = other.count / count
-        return Summary(
-            count, self.mean + share * gap, self.squares + other.squares + self.count * share * gap**2
-        )
+        return Summary(count, self.mean + share * gap, self.squares + other.squares + self.count * share * gap**2)
 
     @property
     def standard_error(self) -> np.ndarray:

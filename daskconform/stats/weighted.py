@@ -14,17 +14,20 @@ class WeightedScores:
 
     scores: np.ndarray  # ends with infinity
     weight_up_to: np.ndarray
+    unit: float  # weights are held as shares of the largest, so that their sum cannot overflow
 
     @classmethod
     def of(cls, scores: np.ndarray, weights: np.ndarray) -> "WeightedScores":
-        order = np.argsort(scores)
-        sums = np.cumsum(weights[order], dtype=np.longdouble).astype(np.float64)
-        return cls(np.append(scores[order], np.inf), sums)
+        order, unit = np.argsort(scores), float(weights.max(initial=0))
+        sums = np.cumsum(weights[order] / (unit or 1), dtype=np.longdouble).astype(np.float64)
+        return cls(np.append(scores[order], np.inf), sums, unit)
 
     def thresholds(self, new_weights: np.ndarray, alphas: np.ndarray) -> np.ndarray:
         """Rows x alphas: the 1 - alpha quantile, with each new row's own weight placed on infinity."""
-        total = self.weight_up_to[-1] if len(self.weight_up_to) else 0.0
-        if total == 0:
+        if self.unit == 0:
             return np.full((len(new_weights), len(alphas)), np.inf)
+        # A sum of weights that equals the level must not be lost to rounding.
         levels = np.array([float(1 - as_fraction(alpha)) for alpha in alphas]) * (1 - tolerance() / 16)
-        return self.scores[np.searchsorted(self.weight_up_to, (total + new_weights)[:, None] * levels)]
+        with np.errstate(over="ignore"):
+            totals = self.weight_up_to[-1] + new_weights / self.unit
+        return self.scores[np.searchsorted(self.weight_up_to, totals[:, None] * levels)]

@@ -1,6 +1,6 @@
 """The fits with all variables and without each, which every measure of importance starts from."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,10 +29,8 @@ from daskconform.graph.steps import Step
 def check_variables(variables: Any) -> None:
     if isinstance(variables, str) or not isinstance(variables, Iterable):
         if not (isinstance(variables, str) and variables in ("all", "selected")):
-            raise InputError(
-                f"variables must be 'all', 'selected', a list or a dict of groups, not {variables!r}."
-            )
-    elif not hasattr(variables, "__len__") or len(variables) == 0:
+            raise InputError(f"variables must be 'all', 'selected', a list or a dict of groups, not {variables!r}.")
+    elif not isinstance(variables, Sized) or len(variables) == 0:
         raise InputError("variables must list at least one column.")
 
 
@@ -54,9 +52,7 @@ def _groups(variables: Any, schema: Schema) -> tuple[list[Hashable], list[list[i
         listed = [members] if isinstance(members, str) or not isinstance(members, Iterable) else list(members)
         if not listed:
             raise InputError(f"The group {name!r} of variables is empty.")
-        groups.append(
-            sorted({schema.position(member, f"The group {name!r} of variables") for member in listed})
-        )
+        groups.append(sorted({schema.position(member, f"The group {name!r} of variables") for member in listed}))
     return list(variables), groups
 
 
@@ -99,9 +95,7 @@ class LeftOut:
         self._estimator, unfitted = estimator, seeded_clone(estimator, call.seed)
         self._in_two_rounds = self._selecting or (call.shortcuts and may_ignore_columns(unfitted))
         self.how = "held constant" if addresses_columns(unfitted) else "dropped"
-        recipe = call.recipe(
-            Variants(Without(estimator, self.names, self._groups)), folds, inspect=True, **more
-        )
+        recipe = call.recipe(Variants(Without(estimator, self.names, self._groups)), folds, inspect=True, **more)
         self.fitter = Fitter(Fits(recipe, table, new, held_out=new is None))
 
     def steps(self, resources: Resources) -> list[Step]:
@@ -111,18 +105,14 @@ class LeftOut:
     def fit(self, run: Run) -> tuple[Fitted, Comparison]:
         recipe = self.fitter.fits.recipe
         fitted = self.fitter.fit(run, np.array([0]) if self._in_two_rounds else None)
-        notes = [
-            fitted.notes.inspected.get((fold, 0), Note(fold, 0)) for fold in range(recipe.training.count)
-        ]
+        notes = [fitted.notes.inspected.get((fold, 0), Note(fold, 0)) for fold in range(recipe.training.count)]
         if self._selecting and any(note.used is None for note in notes):
             raise InputError(
-                f"variables='selected' needs a model that tells which variables it uses, and {estimator_text(self._estimator)} "
-                "does not. Use variables='all' or a list."
+                "variables='selected' needs a model that tells which variables it uses, and "
+                f"{estimator_text(self._estimator)} does not. Use variables='all' or a list."
             )
         unused = np.array([self._unused(note) for note in notes])
-        reported = np.flatnonzero(
-            ~unused.all(axis=0) if self._selecting else np.ones(len(self.names), dtype=bool)
-        )
+        reported = np.flatnonzero(~unused.all(axis=0) if self._selecting else np.ones(len(self.names), dtype=bool))
         unchanged = unused[:, reported] & np.array([[note.exact_zeros] for note in notes])
         tuned = any(note.penalty for note in notes)
         if self._in_two_rounds:
@@ -131,9 +121,7 @@ class LeftOut:
         for fold, slot in np.argwhere(unchanged).tolist() if tuned else []:
             refit = fitted.notes.inspected.get((fold, int(reported[slot]) + 1), Note(fold, 0))
             same_length = len(refit.penalty) == len(notes[fold].penalty)
-            unchanged[fold, slot] = same_length and np.allclose(
-                refit.penalty, notes[fold].penalty, rtol=1e-5, atol=0
-            )
+            unchanged[fold, slot] = same_length and np.allclose(refit.penalty, notes[fold].penalty, rtol=1e-5, atol=0)
         live = ~unchanged.all(axis=0)
         return fitted, Comparison(reported, live, unchanged[:, live])
 

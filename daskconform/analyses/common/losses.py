@@ -50,9 +50,7 @@ class Loss:
     def learn_classes(self, classes: np.ndarray) -> None:
         if self.classifying:
             if self.is_("squared", "absolute") and classes.dtype.kind not in "biuf":
-                raise InputError(
-                    f"loss={self.name!r} needs labels that are numbers. Use 'log' or 'zero_one'."
-                )
+                raise InputError(f"loss={self.name!r} needs labels that are numbers. Use 'log' or 'zero_one'.")
             self.response = TrueProbability(classes) if self.is_("log") else Labels(classes)
 
     def of(self, slab: Slab, reader: Reader, errors: dict[int, str] | None = None) -> np.ndarray:
@@ -62,9 +60,7 @@ class Loss:
             if self.is_("given"):
                 return values
             if self.is_("log"):
-                return np.negative(
-                    np.log(values.clip(LEAST_PROBABILITY, 1, out=values), out=values), out=values
-                )
+                return np.negative(np.log(values.clip(LEAST_PROBABILITY, 1, out=values), out=values), out=values)
             if isinstance(self.response, Labels):
                 if self.is_("zero_one"):
                     return (values != self.response.codes(y)).astype(np.float64)
@@ -75,17 +71,13 @@ class Loss:
             values -= y
             return np.square(values, out=values) if self.name == "squared" else np.abs(values, out=values)
 
-    def _of_function(
-        self, values: np.ndarray, slab: Slab, reader: Reader, errors: dict[int, str] | None
-    ) -> np.ndarray:
+    def _of_function(self, values: np.ndarray, slab: Slab, reader: Reader, errors: dict[int, str] | None) -> np.ndarray:
         assert self.function is not None
         losses = np.zeros(values.shape)
         for i, variant in enumerate(reader.variants.tolist()):
             for fold, rows in slab.segments.items():
                 try:
-                    found = np.asarray(
-                        self.function(slab.y[rows].copy(), values[i, rows].copy()), dtype=np.float64
-                    )
+                    found = np.asarray(self.function(slab.y[rows].copy(), values[i, rows].copy()), dtype=np.float64)
                     if found.shape != slab.y[rows].shape:
                         raise ValueError(
                             f"it must give one loss a row, not shape {found.shape} for {len(slab.y[rows])} rows"

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import compose, dummy, impute, linear_model, preprocessing
+from sklearn import compose, dummy, impute, linear_model, preprocessing, tree
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from daskconform import learners
 from daskconform.engines.refit.building import components
+from daskconform.engines.refit.leaving_out import WithZeros
+from daskconform.learners.streamed import Streamed
 
 _COLUMN_FOR_COLUMN = (
     preprocessing.StandardScaler,
@@ -53,30 +55,35 @@ def usage(model: Any, width: int) -> Usage:
     if hasattr(model, "best_estimator_"):
         inner = usage(model.best_estimator_, width)
         return Usage(inner.used, inner.exact_zeros, (float(model.best_index_), *inner.penalty))
-    if isinstance(model, compose.TransformedTargetRegressor | FrozenEstimator):
-        return usage(model.estimator if isinstance(model, FrozenEstimator) else model.regressor_, width)
-    if not isinstance(model, Pipeline):
-        convex = isinstance(model, _CONVEX)
-        tuned = [
-            getattr(model, name) for name in ("alpha_", "l1_ratio_", "C_") if convex and hasattr(model, name)
-        ]
-        return Usage(
-            _used_directly(model, width), convex, tuple(float(v) for t in tuned for v in np.ravel(t) if v)
-        )
-    lineage = _lineage(model[:-1], width) if len(model) > 1 else _Lineage(np.arange(width))
-    last = usage(
-        model[-1], getattr(model[-1], "n_features_in_", width) if lineage is None else lineage.outputs
-    )
+    if isinstance(model, Streamed):  # its zeros depend on the path of the training
+        return Usage(usage(model.estimator_, width).used)
+    if isinstance(model, FrozenEstimator):
+        return usage(model.estimator, width)
+    if isinstance(model, compose.TransformedTargetRegressor):
+        return usage(model.regressor_, width)
+    if isinstance(model, WithZeros):
+        return _usage_after(model.first, model.last, width)
+    if isinstance(model, Pipeline):
+        return _usage_after([step for _, step in model.steps[:-1]], model[-1], width)
+    if not isinstance(model, _CONVEX):
+        return Usage(_used_directly(model, width))
+    tuned = [value for name in ("alpha_", "l1_ratio_", "C_") for value in np.ravel(getattr(model, name, []))]
+    return Usage(_used_directly(model, width), True, tuple(float(value) for value in tuned if value))
+
+
+def _usage_after(transformers: list[Any], model: Any, width: int) -> Usage:
+    lineage = _chained_lineage(transformers, width)
+    last = usage(model, getattr(model, "n_features_in_", width) if lineage is None else lineage.outputs)
     if lineage is None or last.used is None:
         return Usage(None, False, last.penalty)
-    return Usage(
-        lineage.inputs_of(last.used, width), last.exact_zeros and not lineage.competing, last.penalty
-    )
+    return Usage(lineage.inputs_of(last.used, width), last.exact_zeros and not lineage.competing, last.penalty)
 
 
 def _used_directly(model: Any, width: int) -> np.ndarray | None:
     if isinstance(model, dummy.DummyRegressor | dummy.DummyClassifier):
         return np.zeros(width, dtype=bool)
+    if isinstance(model, tree.BaseDecisionTree):
+        return np.bincount(model.tree_.feature[model.tree_.feature >= 0], minlength=width) > 0
     if isinstance(model, HistGradientBoostingRegressor | HistGradientBoostingClassifier):
         return _used_by_histogram_trees(model, width)
     for name in ("support_", "coef_", "feature_importances_"):
@@ -90,13 +97,9 @@ def _used_directly(model: Any, width: int) -> np.ndarray | None:
 
 
 def _used_by_histogram_trees(model: Any, width: int) -> np.ndarray:
-    nodes = np.concatenate([tree.nodes for trees in model._predictors for tree in trees])
+    nodes = np.concatenate([own.nodes for trees in model._predictors for own in trees])
     # The trees number the categorical columns first.
-    order = (
-        np.arange(width)
-        if model.is_categorical_ is None
-        else np.argsort(~model.is_categorical_, kind="stable")
-    )
+    order = np.arange(width) if model.is_categorical_ is None else np.argsort(~model.is_categorical_, kind="stable")
     return np.isin(np.arange(width), order[nodes["feature_idx"][nodes["is_leaf"] == 0]])
 
 
@@ -131,12 +134,7 @@ def _lineage(step: Any, width: int) -> _Lineage | None:
     if step is None or isinstance(step, (str, *_COLUMN_FOR_COLUMN)) or identity:
         return _Lineage(inputs)
     if isinstance(step, Pipeline):
-        lineage = _Lineage(inputs)
-        for _, inner in step.steps:
-            if (later := _lineage(inner, lineage.outputs)) is None:
-                return None
-            lineage = lineage.then(later)
-        return lineage
+        return _chained_lineage([inner for _, inner in step.steps], width)
     if isinstance(step, compose.ColumnTransformer):
         return _column_lineage(step)
     if isinstance(step, impute.SimpleImputer):
@@ -149,6 +147,15 @@ def _lineage(step: Any, width: int) -> _Lineage | None:
     if isinstance(step, preprocessing.PolynomialFeatures):
         return _Lineage([np.flatnonzero(powers) for powers in step.powers_])
     return _Lineage(step.get_support(indices=True), competing=True) if hasattr(step, "get_support") else None
+
+
+def _chained_lineage(steps: list[Any], width: int) -> _Lineage | None:
+    lineage = _Lineage(np.arange(width))
+    for step in steps:
+        if (later := _lineage(step, lineage.outputs)) is None:
+            return None
+        lineage = lineage.then(later)
+    return lineage
 
 
 def _column_lineage(step: Any) -> _Lineage | None:
