@@ -1,0 +1,250 @@
+"""The methods as their definitions read, in slow loops. Nothing here comes from the package."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from scipy import stats
+from sklearn.base import clone
+
+ROUNDING = 256 * np.finfo(float).eps
+
+
+def fraction(alpha):
+    return Fraction(alpha).limit_denominator(100_000)
+
+
+def threshold(scores, alpha):
+    k = math.ceil((len(scores) + 1) * (1 - fraction(alpha)))
+    return sorted(scores)[k - 1] if k <= len(scores) else math.inf
+
+
+def weighted_threshold(scores, weights, new_weight, alpha):
+    total, reached = sum(map(Fraction, weights)) + Fraction(new_weight), Fraction(0)
+    for score, weight in sorted(zip(scores, weights, strict=True)):
+        reached += Fraction(weight)
+        if reached > 0 and reached >= (1 - fraction(alpha)) * total:
+            return score
+    return math.inf
+
+
+def fit(estimator, X, y):
+    return clone(estimator).fit(X, y)
+
+
+def spread_function(spread, model, X, y):
+    residuals = np.abs(y - model.predict(X))
+    if spread is None or residuals.mean() <= ROUNDING * np.abs(y).mean():
+        return lambda rows: np.ones(len(rows))
+    fitted = fit(spread, X, residuals)
+    return lambda rows: np.maximum(fitted.predict(rows), residuals.mean() / 10)
+
+
+def split(estimator, X, y, X_new, train, alpha, spread=None, signed=False, ends=None, by=None, shift=None):
+    """Prediction, lower and upper. ``train`` is a mask."""
+    model = fit(estimator, X[train], y[train])
+    scale = spread_function(spread, model, X[train], y[train])
+    low, high = [fit(end, X[train], y[train]) for end in ends] if ends else (model, model)
+    X, y = X[~train], y[~train]
+    under, over = (low.predict(X) - y) / scale(X), (y - high.predict(X)) / scale(X)
+    tails = [under, over] if signed else [np.maximum(under, over)] * 2
+    level, bands = alpha / 2 if signed else alpha, []
+    for x, a, b, size in zip(X_new, low.predict(X_new), high.predict(X_new), scale(X_new), strict=True):
+        peers = np.ones(len(y), dtype=bool) if by is None else X[:, by] == x[by]
+        down, up = (
+            threshold(scores[peers], level)
+            if shift is None
+            else weighted_threshold(scores[peers], shift(X)[peers], shift(x[None])[0], level)
+            for scores in tails
+        )
+        a, b = a - down * size, b + up * size
+        bands.append((a, b) if a <= b else ((a + b) / 2,) * 2)
+    return model.predict(X_new), *np.transpose(bands)
+
+
+def in_sample(estimator, X, y, first, alpha, spread=None):
+    found = np.empty((3, len(y)))
+    for train in (first, ~first):
+        model, rows = fit(estimator, X[train], y[train]), np.flatnonzero(~train)
+        centres = model.predict(X[rows])
+        scales = spread_function(spread, model, X[train], y[train])(X[rows])
+        scores = np.abs(y[rows] - centres) / scales
+        for i, row in enumerate(rows):
+            margin = threshold(np.delete(scores, i), alpha) * scales[i]
+            found[:, row] = centres[i], centres[i] - margin, centres[i] + margin
+    return found
+
+
+def cv_plus(estimator, X, y, X_new, folds, alpha, spread=None):
+    lows, highs = [], []
+    for fold in np.unique(folds):
+        train, held = folds != fold, folds == fold
+        model = fit(estimator, X[train], y[train])
+        scale = spread_function(spread, model, X[train], y[train])
+        centres, scales = model.predict(X_new), scale(X_new)
+        for score in np.abs(y[held] - model.predict(X[held])) / scale(X[held]):
+            lows.append(centres - score * scales)
+            highs.append(centres + score * scales)
+    lower = [-threshold(-column, alpha) for column in np.transpose(lows)]
+    upper = [threshold(column, alpha) for column in np.transpose(highs)]
+    return fit(estimator, X, y).predict(X_new), np.array(lower), np.array(upper)
+
+
+def probabilities(model, X, labels):
+    """Rows x labels, with 0 for a label that the fit never saw."""
+    seen = dict(zip(model.classes_, model.predict_proba(X).T, strict=True))
+    return np.column_stack([seen.get(label, np.zeros(len(X))) for label in labels])
+
+
+def true_probability(model, X, y):
+    labels, codes = np.unique(y, return_inverse=True)
+    return probabilities(model, X, labels)[np.arange(len(y)), codes]
+
+
+def class_sets(model, X, y, X_new, labels, alpha, by_class):
+    """``in_set`` and ``p_value``, from a fitted model and its calibration rows."""
+    scores, new = 1 - true_probability(model, X, y), 1 - probabilities(model, X_new, labels)
+    in_set, p_value = np.empty(new.shape, dtype=bool), np.empty(new.shape)
+    for (row, column), score in np.ndenumerate(new):
+        peers = scores[y == labels[column]] if by_class else scores
+        in_set[row, column] = score <= threshold(peers, alpha)
+        p_value[row, column] = (1 + np.sum(peers >= score)) / (len(peers) + 1)
+    return in_set, p_value
+
+
+def absolute(model, X, y):
+    return np.abs(y - model.predict(X))
+
+
+def squared(model, X, y):
+    return (y - model.predict(X)) ** 2
+
+
+def log(model, X, y):
+    return -np.log(np.maximum(true_probability(model, X, y), 1e-15))
+
+
+def zero_one(model, X, y):
+    return (model.predict(X) != y).astype(float)
+
+
+def sign_test(D, alpha):
+    """Estimate, lower, upper and p-value, as the other tests give."""
+    n, D = len(D), np.sort(D)
+    below = [Fraction(sum(math.comb(n, i) for i in range(k)), 2**n) for k in range(n + 2)]
+    k = max(k for k in range(n + 1) if below[k] <= fraction(alpha) / 2)
+    ends = (D[k - 1], D[n - k]) if k else (-math.inf, math.inf)
+    return np.median(D), *ends, float(1 - below[np.sum(D > 0)])
+
+
+def z_test(D, alpha):
+    error = np.std(D, ddof=1) / math.sqrt(len(D))
+    margin = stats.norm.ppf(1 - alpha / 2) * error
+    return D.mean(), D.mean() - margin, D.mean() + margin, stats.norm.sf(D.mean() / error)
+
+
+def wilcoxon_test(D, alpha):
+    D = D[D != 0]
+    n, ranks = len(D), stats.rankdata(np.abs(D))
+    walsh = np.sort(np.concatenate([(D[i] + D[i:]) / 2 for i in range(n)]))
+    statistic = ranks[D > 0].sum()
+    if n <= 1000 and len(set(np.abs(D))) == n:
+        ways = np.array([1] + [0] * len(walsh), dtype=object)
+        for rank in range(1, n + 1):
+            ways[rank:] = ways[rank:] + ways[:-rank]
+        k = np.sum(np.cumsum(ways) <= math.floor(fraction(alpha) / 2 * 2**n))
+        p_value = ways[int(statistic) :].sum() / 2**n
+    else:
+        law = stats.norm(ranks.sum() / 2, math.sqrt(np.sum(ranks**2) / 4))
+        k, p_value = np.sum(law.cdf(np.arange(len(walsh)) + 0.5) <= alpha / 2), law.sf(statistic)
+    ends = (walsh[k - 1], walsh[-k]) if k else (-math.inf, math.inf)
+    return np.median(walsh), *ends, p_value
+
+
+TESTS = {"sign": sign_test, "z": z_test, "wilcoxon": wilcoxon_test}
+
+
+def dropped(X, group, train):
+    return np.delete(X, group, axis=1)
+
+
+def held(X, group, train):
+    X = X.copy()
+    X[:, group] = X[train][0, group]
+    return X
+
+
+def excess_losses(estimator, X, y, train, groups, loss=absolute, without=dropped):
+    """Groups x test rows."""
+    full, found = loss(fit(estimator, X[train], y[train]), X[~train], y[~train]), []
+    for group in groups:
+        fewer = without(X, group, train)
+        D = loss(fit(estimator, fewer[train], y[train]), fewer[~train], y[~train]) - full
+        found.append(np.where(np.abs(D) > ROUNDING * (full + 1), D, 0))
+    return np.array(found)
+
+
+def loco(excess, test, alpha, bonferroni=True):
+    """Estimate, lower, upper, p-value and adjusted p-value, for each variable."""
+    s = len(excess) if bonferroni else 1
+    found = np.transpose([TESTS[test](D, alpha / s) if D.any() else (0, 0, 0, 1) for D in excess])
+    return *found, np.minimum(1, s * found[3])
+
+
+def local_range(lower, upper, full, without):
+    """The least and most of |y - without| - |y - full|, by trying y throughout [lower, upper]."""
+    reach = abs(full - without) + 1
+    lower = full - reach if lower == -math.inf else lower
+    upper = full + reach if upper == math.inf else upper
+    trials = np.append(np.linspace(lower, upper, 21), np.clip([full, without], lower, upper))
+    rise = np.abs(trials - without) - np.abs(trials - full)
+    return rise.min(), rise.max()
+
+
+def out_of_fold(estimator, X, y, folds, loss=squared):
+    found = np.empty(len(y))
+    for fold in np.unique(folds):
+        out = folds == fold
+        found[out] = loss(fit(estimator, X[~out], y[~out]), X[out], y[out])
+    return found
+
+
+def variance_importance(estimator, X, y, folds, first_half, groups, alpha):
+    """Estimate, lower, upper and p-value. The term with all variables comes from ``first_half``."""
+
+    def term(X, rows):
+        e, d = out_of_fold(estimator, X, y, folds)[rows], ((y - y.mean()) ** 2)[rows]
+        u = e.mean() / d.mean()
+        return u, np.var((e - u * d) / d.mean(), ddof=1) / len(e)
+
+    with_all, found = term(X, first_half), []
+    for group in groups:
+        without = term(np.delete(X, group, axis=1), ~first_half)
+        phi, error = without[0] - with_all[0], math.sqrt(without[1] + with_all[1])
+        margin = stats.norm.ppf(1 - alpha / 2) * error
+        found.append((phi, phi - margin, phi + margin, stats.norm.sf(phi / error)))
+    return np.transpose(found)
+
+
+def cvc_p_values(L, folds, normals, models=None, rounding=ROUNDING):
+    """A bootstrap for each model, from the differences of each pair. ``normals`` is rows x draws."""
+    n, L = len(L), np.asarray(L, dtype=float)
+    if folds is None or n < 5 * len(set(folds)):
+        folds = np.zeros(n)
+    freedom, sizes, p_values = n - len(set(folds)), np.sqrt(np.mean(L**2, axis=0)), []
+    for m in range(L.shape[1]) if models is None else models:
+        xi = L[:, [m]] - L
+        mu, centred = xi.mean(axis=0), xi.copy()
+        for fold in set(folds):
+            centred[folds == fold] -= xi[folds == fold].mean(axis=0)
+        sigma, noise = np.sqrt(np.sum(centred**2, axis=0) / freedom), rounding * np.maximum(sizes, sizes[m])
+        rivals = sigma > noise
+        if np.any(~rivals & (mu > noise)):
+            p_values.append(0.0)
+        elif not rivals.any():
+            p_values.append(1.0)
+        else:
+            T = np.max(math.sqrt(n) * mu[rivals] / sigma[rivals])
+            draws = normals.T @ (centred[:, rivals] / (sigma[rivals] * math.sqrt(freedom)))
+            p_values.append(np.mean(draws.max(axis=1) > T))
+    return np.array(p_values)
