@@ -144,12 +144,13 @@ class Plan:
         return figure
 
     def _summary(self) -> str:
-        about = "about " * any(step.estimate for step in self.steps)
-        counts = [(self.fits, "fit", "s"), (self.tasks, "task", "s"), (self.passes, "pass", "es")]
-        fits, tasks, passes = (f"{count:,} {noun}{ending * (count != 1)}" for count, noun, ending in counts)
+        def count(name: str, noun: str) -> str:
+            total, unsure = getattr(self, name), any(step.estimate and getattr(step, name) for step in self.steps)
+            return f"{'about ' * unsure}{total:,} {noun if total == 1 else name}"
+
         return (
-            f"{self.method} on the {self.engine} engine: {about}{fits} in {tasks}, {passes} over the data, "
-            f"up to {format_bytes(self.task_bytes)} of memory per task"
+            f"{self.method} on the {self.engine} engine: {count('fits', 'fit')}, {count('tasks', 'task')},\n"
+            f"{count('passes', 'pass')} over the data, up to {format_bytes(self.task_bytes)} of memory per task"
         )
 
     def _table(self) -> list[list[str]]:
@@ -163,7 +164,7 @@ class Plan:
         rows = self._table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for label, *cells in rows]
-        return "\n".join([f"Plan: {self._summary()}", *lines])
+        return "\n".join([f"Plan: {self._summary()}", "", *lines])
 
     def _repr_html_(self) -> str:
         head, *body = [[html.escape(cell) for cell in row] for row in self._table()]

@@ -16,6 +16,7 @@ from distributed import Client, Future, wait
 
 from daskconform.errors import ClusterError, DaskconformWarning, InputError, StoreError
 from daskconform.store.attempts import Attempt
+from daskconform.store.code import is_library, loaded_sources
 from daskconform.store.layout import WORK
 
 _SAME_VERSION_PARTS = {"daskconform": 3, "sklearn": 3, "numpy": 1, "pandas": 1}
@@ -34,11 +35,11 @@ class _ModuleFinder(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
         if reduced is NotImplemented and isinstance(value, type | types.FunctionType):
-            self.modules.add(value.__module__.partition(".")[0])
+            self.modules.add(value.__module__)
         elif isinstance(value, type):
             self.classes[value] = dict(vars(value))
         elif isinstance(value, types.ModuleType):
-            self.modules.add(value.__name__.partition(".")[0])
+            self.modules.add(value.__name__)
         return reduced
 
 
@@ -80,12 +81,14 @@ def check_cluster(client: Client, user_objects: Any) -> dict[type, dict[str, Any
         finder.dump(user_objects)
     except Exception as error:
         raise InputError(f"An estimator or function cannot be pickled for the cluster: {error}") from error
-    modules = sorted((finder.modules | _SAME_VERSION_PARTS.keys()) - sys.stdlib_module_names - {"__main__"})
-    seen = (tuple(modules), _workers(client))
+    own = loaded_sources(name for name in finder.modules & sys.modules.keys() - {"__main__"} if not is_library(name))
+    packages = {name.partition(".")[0] for name in finder.modules}
+    modules = sorted((packages | _SAME_VERSION_PARTS.keys()) - sys.stdlib_module_names - {"__main__"})
+    seen = (tuple(modules), frozenset(own.items()), _workers(client))
     if seen in _passed.setdefault(client, set()):
         return finder.classes
     # First, and without sending code: bytecode of another Python would crash whatever ran it.
-    versions = client.get_versions()
+    versions: Any = client.get_versions()
     for where, found in {"": versions["scheduler"], **versions["workers"]}.items():
         _compare(_python(versions["client"]), _place(where), _python(found))
     distributions = {name: "scikit-learn" if name == "sklearn" else name for name in _SAME_VERSION_PARTS}
@@ -94,8 +97,20 @@ def check_cluster(client: Client, user_objects: Any) -> dict[type, dict[str, Any
     _compare(here, _place(""), client.run_on_scheduler(inspect, modules, distributions))
     for worker, there in client.run(inspect, modules, distributions, on_error="ignore").items():
         _compare(here, _place(worker), there)
+    _check_own_modules(client, own)
     _passed[client].add(seen)
     return finder.classes
+
+
+def _check_own_modules(client: Client, here: dict[str, str]) -> None:
+    """Workers keep a module that they have imported, and would go on fitting with it after it was edited."""
+    for worker, there in (client.run(loaded_sources, list(here), on_error="ignore") if here else {}).items():
+        for name, source in there.items():
+            if source and here[name] and source != here[name]:
+                raise ClusterError(
+                    f"Your module {name!r} is not the same here as on worker {worker}: it was edited after one of "
+                    "them imported it. Reload it here, then call client.restart() or client.upload_file."
+                )
 
 
 def _workers(client: Client) -> frozenset[str]:

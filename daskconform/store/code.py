@@ -18,6 +18,7 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _ONE_VALUE = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_FAST_BORROW", *_VARIABLES)
 _LOGGING = ("append", "extend", "add", "update")
 _LOGS = (list, set, dict, int, float)
+_first_seen: dict[int, tuple[Any, str]] = {}  # holds the spec, so that its id is not reused
 
 
 def _is_installed(file: str) -> bool:
@@ -28,7 +29,7 @@ def _is_installed(file: str) -> bool:
 
 
 def is_core(module_name: str) -> bool:
-    """Whether a module is Python's or one of this package's dependencies, which a name alone identifies."""
+    """Whether a module is Python's or one of the few that every run uses, which a name alone identifies."""
     package = module_name.partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None)
     return package in _CORE or (package in sys.stdlib_module_names and (file is None or _is_installed(file)))
@@ -60,8 +61,20 @@ def release_of(module_name: str) -> str:
     return f"{getattr(package, '__version__', '')} {_file_hash(file)}"
 
 
+def loaded_sources(module_names: Iterable[str]) -> dict[str, str]:
+    """For each module, a hash of its file as it was when first seen here, or first seen since a reload."""
+    specs = {name: importlib.import_module(name).__spec__ for name in module_names}
+    return {
+        name: _first_seen.setdefault(id(spec), (spec, _file_hash(spec.origin)))[1]
+        for name, spec in specs.items()
+        if spec is not None
+    }
+
+
 def _file_hash(file: str | None) -> str:
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if file and file.endswith(".py") else ""
+    if not (file and file.endswith(".py") and Path(file).is_file()):
+        return ""
+    return hashlib.sha256(Path(file).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
 def references(function: Any) -> dict[str, Any]:
@@ -105,7 +118,7 @@ def _imported_source(name: str, package: str | None) -> list[str]:
 
 def without_logs(values: dict[str, Any], functions: Iterable[Any]) -> dict[str, Any]:
     """Values by name, sorted, less the plain containers and numbers that the functions change but never read."""
-    changed, read = set(), set()
+    changed, read = set[str](), set[str]()
     for steps in (_instructions(function.__code__) for function in functions):
         for at, step in enumerate(steps):
             if step.opname in _VARIABLES + _ATTRIBUTES:

@@ -26,7 +26,7 @@ def restored(result: xr.Dataset) -> xr.Dataset:
         result = result.set_xindex(levels)
     for name in result.dims:
         if name in result.coords and name not in result.xindexes and result.variables[name].chunks is None:
-            result = result.set_xindex(name)
+            result = result.set_xindex([name])
     return result
 
 

@@ -29,8 +29,10 @@ _INERT = (
     *(threading.local, io.TextIOBase, weakref.WeakKeyDictionary, weakref.WeakSet),
     *(types.GetSetDescriptorType, types.MemberDescriptorType),
 )
-_CLASS_BOOKKEEPING = ("__doc__", "__module__", "__dict__", "__weakref__", "_abc_impl", "__annot", "__slotnames__")
-_CLASS_BOOKKEEPING += ("__firstlineno__", "__static_attributes__", "__dataclass_", "__abstractmethods__")
+_CLASS_BOOKKEEPING = (
+    *("__doc__", "__module__", "__dict__", "__weakref__", "_abc_impl", "__annot", "__slotnames__"),
+    *("__firstlineno__", "__static_attributes__", "__dataclass_", "__abstractmethods__"),
+)
 # In scikit-learn's fitted models: timings, thread counts, and a search tree that counts its queries.
 _FIT_BOOKKEEPING = {"_sklearn_version", "cv_results_", "refit_time_", "n_threads", "_tree"}
 _THIS_PROCESS = uuid.uuid4().hex

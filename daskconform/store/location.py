@@ -37,7 +37,7 @@ class Location:
                 "Give credentials to the client and the workers in the environment."
             )
         with self._failing("be reached"):
-            self.local = "://" not in self.url or self.url.startswith("file://")
+            self.local = "://" not in self.url or self.url.startswith(("file://", "local://"))
             if self.local:  # absolute, since workers have their own working directory
                 self.url = LocalFileSystem._strip_protocol(self.url)
             self._resolve("")

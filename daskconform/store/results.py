@@ -101,10 +101,14 @@ class _Files:
             raise KeyError(name)  # the root holds all the metadata
         content = self.location.read(name)
         if self.location.read(ROOT) != self.root:
-            raise StoreError(f"The result in {self.location} was deleted or replaced after it was opened.")
+            raise StoreError(
+                f"The result in {self.location} was deleted or replaced after it was opened, "
+                "or is on a disk that this worker does not share."
+            )
         if not content:
             raise StoreError(
-                f"The result in {self.location} lacks its file {name}, as after a copy that was cut short."
+                f"The result in {self.location} lacks its file {name}, as after a copy that was cut short. "
+                "Copy it again, or delete the store and repeat the call."
             )
         return Buffer.from_bytes(content)
 

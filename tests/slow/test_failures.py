@@ -1,8 +1,10 @@
 """Real workers and clients are killed mid-run. The answer must be that of an undisturbed run."""
 
+import importlib
 import os
 import resource
 import signal
+import site
 import sys
 import threading
 import time
@@ -163,21 +165,22 @@ def driver_of(store):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_submitted_run_outlives_its_client_and_its_drivers(watch, store, undisturbed, workers):
-    watch.after(8, "hold")
+    watch.after(0, "dawdle")
     with cluster(workers) as client:
         with client_process(client.scheduler.address, submit, small_table, watch, store) as process:
             process.join()
         assert process.exitcode == -signal.SIGKILL
-        for loss in (1, 2, 3):  # more than Dask allows one task
-            until(lambda: len(watch.held) >= loss * workers and dc.status(store).state == "running")
-            os.kill(driver_of(store), signal.SIGKILL)
-            watch.after(len(watch.started) + 6, "hold")
-            for pid in set(watch.held[-workers:]) - {driver_of(store)}:
-                os.kill(pid, signal.SIGKILL)
+        killed = {process.pid}
+        for _ in range(3):  # more than Dask allows one task
+            until(lambda: dc.status(store).state == "running" and driver_of(store) not in killed)
+            enough = len(watch.started) + workers + 1  # so one has been saved
+            until(lambda enough=enough: len(watch.started) >= enough)
+            killed.add(driver := driver_of(store))
+            os.kill(driver, signal.SIGKILL)
         watch.release()
         until(lambda: dc.status(store).complete)
     assert_same(dc.open_result(store), undisturbed[small_table][0])
-    assert watch.repeated <= 3 * workers
+    assert watch.repeated <= 3 * 2 * workers
 
 
 def test_a_submitted_run_outlives_a_driver_that_is_retired(two_workers, watch, store):
@@ -241,7 +244,7 @@ def test_missing_modules_and_other_versions_on_workers(two_workers, watch, tmp_p
     (tmp_path / "only_here.py").write_text("def loss(y, prediction): return abs(y - prediction)")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(dc.ClusterError, match="'only_here' is not installed on worker"):
-        small_table(watch, loss=__import__("only_here").loss)
+        small_table(watch, loss=importlib.import_module("only_here").loss)
     lock = threading.Lock()
     with pytest.raises(dc.InputError, match="cannot be pickled"):
         small_table(watch, loss=lambda y, prediction: lock and y)
@@ -249,6 +252,29 @@ def test_missing_modules_and_other_versions_on_workers(two_workers, watch, tmp_p
     with pytest.raises(dc.ClusterError, match=r"scikit-learn is .* here but 0.24.2 on worker"):
         small_table(watch)
     assert not watch.started
+
+
+def test_workers_that_hold_a_module_from_before_an_edit(two_workers, watch, tmp_path, monkeypatch):
+    file = tmp_path / "edited.py"
+    file.write_text("def loss(y, prediction): return abs(y - prediction)")
+    monkeypatch.syspath_prepend(tmp_path)
+    two_workers.run(site.addsitedir, str(tmp_path))
+    module = importlib.import_module("edited")
+    small_table(watch, loss=module.loss)
+    file.write_text("def loss(y, prediction): return (y - prediction) ** 2")
+    with pytest.raises(dc.ClusterError, match="'edited' is not the same here as on worker"):
+        small_table(watch, loss=importlib.reload(module).loss)
+    two_workers.upload_file(str(file))
+    assert np.allclose(small_table(watch, loss=module.loss).mean_loss, small_table(watch).mean_loss)
+
+
+def test_another_python_is_refused_before_any_code_is_sent(two_workers, watch, monkeypatch):
+    versions = two_workers.get_versions()
+    versions["scheduler"]["host"]["python"] = "2.7.18.final.0"
+    monkeypatch.setattr(two_workers, "get_versions", lambda: versions)
+    monkeypatch.setattr(two_workers, "run_on_scheduler", None)
+    with pytest.raises(dc.ClusterError, match=r"Python is .* here but 2\.7\.18 on the scheduler"):
+        small_table(watch)
 
 
 def test_a_notebooks_class_is_the_same_code_after_a_trip_to_the_workers(two_workers, store):

@@ -9,12 +9,10 @@ from contextlib import contextmanager
 import dask
 from distributed import Client, LocalCluster
 
-_PRELOADED = ["daskconform.analyses.cvc", "daskconform.analyses.loco", "distributed", "tests.store.watched"]
-
 
 def _forker():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    context.set_forkserver_preload(["tests.store.warm_up"])
     multiprocessing.forkserver.ensure_running()
     return context
 

@@ -58,7 +58,7 @@ def test_a_plan_counts_the_fitting_tasks(watch, store, call, monkeypatch):
 
 def test_a_plan_as_text_page_and_picture(watch, tmp_path):
     plan = small_table(watch, compute=False)
-    summary, head, *rows = repr(plan).splitlines()
+    summary, _, _, head, *rows = repr(plan).splitlines()
     assert summary.startswith("Plan: cvc on the refit engine:")
     assert "40 fits" in summary
     assert head.split()[:3] == ["stage", "fits", "tasks"]

@@ -60,7 +60,7 @@ class Watch:
         return [int(line) for line in self._lines("held")]
 
     def after(self, count, action):
-        """Once ``count`` pieces of work have started, later ones "hold", "raise" or "interrupt"."""
+        """Once ``count`` pieces of work have started, later ones "hold", "dawdle", "raise" or "interrupt"."""
         (self.folder / "draft").write_text(f"{count} {action}")
         (self.folder / "draft").replace(self.folder / "rule")
 
@@ -74,7 +74,9 @@ class Watch:
             count, action = (self.folder / "rule").read_text().split()
         except FileNotFoundError:
             return
-        if earlier >= int(count):
+        if earlier >= int(count) and action == "dawdle":
+            time.sleep(0.4)
+        elif earlier >= int(count):
             if action != "hold":
                 raise {"raise": RuntimeError, "interrupt": KeyboardInterrupt}[action]("as the test asked")
             self._append("held", os.getpid())
