@@ -93,7 +93,7 @@ class Reader:
     def _rows_at_once(self, values_per_row: int, least: int) -> int:
         values_per_row *= int(np.prod(self.recipe.channels))
         if len(self._parts) > 8 or any(part.costly for part, _ in self._parts):
-            return max(least, _COSTLY_VALUES // values_per_row)
+            return max(least, _COSTLY_VALUES // (values_per_row + 4 * self.recipe.schema.width))  # with copies of X
         return max(least, _CACHED_VALUES // max(values_per_row, self.recipe.schema.width))
 
     def held_out(self, block: Block, least_rows: int = 256) -> Iterator[Slab]:

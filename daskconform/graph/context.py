@@ -1,6 +1,7 @@
 """What every task runs within: the caller's scikit-learn settings, a share of the cores, and a stop signal."""
 
 import functools
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import joblib
+import pyarrow
 import sklearn
 from distributed import get_worker
 from distributed.worker import thread_state
@@ -29,8 +31,23 @@ class TaskContext:
 
 def call_within(context: TaskContext, function: Callable[..., Any], *arguments: Any) -> Any:
     _current.context = context
-    with within_settings(context.settings):
-        return function(*arguments)
+    try:
+        with within_settings(context.settings):
+            return function(*arguments)
+    finally:
+        _return_freed_memory()
+
+
+def _on_worker() -> bool:
+    return bool(getattr(thread_state, "execution_state", None))
+
+
+def _return_freed_memory() -> None:
+    """Arrow keeps the buffers of the last Parquet read. A small worker would pause on them, and never free them."""
+    if _on_worker():
+        worker = get_worker()
+        if worker.monitor.get_process_memory() > 0.65 * (worker.memory_manager.memory_limit or math.inf):
+            pyarrow.default_memory_pool().release_unused()
 
 
 def within_settings(settings: dict[str, Any]) -> AbstractContextManager[Any]:
@@ -40,7 +57,7 @@ def within_settings(settings: dict[str, Any]) -> AbstractContextManager[Any]:
 
 def stop_if_cancelled() -> None:
     """For long tasks to call between fits: Dask cannot interrupt a thread."""
-    if getattr(thread_state, "execution_state", None):
+    if _on_worker():
         task = get_worker().state.tasks.get(thread_state.key)
         if task is not None and task.state == "cancelled":
             raise CancelledError
