@@ -152,6 +152,14 @@ def test_a_comma_before_three_digits_is_ambiguous(read):
     assert read(content, thousands=",")["size"].tolist() == [1234, 5678]
 
 
+def test_a_point_before_three_digits_is_ambiguous_between_semicolons(read):
+    content = "size;price\n1.234;1\n950;2\n"
+    with pytest.raises(InputError, match=r"--decimal '\.' or --thousands '\.'"):
+        read(content)
+    assert read(content, thousands=".")["size"].tolist() == [1234, 950]
+    assert read(content, decimal=".")["size"].tolist() == [1.234, 950]
+
+
 def test_decimal_commas_in_every_cell_are_no_separators(read):
     assert read("size;price\n1,5;2,5\n3,5;4,5\n").to_numpy().tolist() == [[1.5, 2.5], [3.5, 4.5]]
 

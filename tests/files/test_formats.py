@@ -17,7 +17,7 @@ import zarr
 from pandas.testing import assert_frame_equal
 
 from daskconform.data.files import Column, ReadOptions, check_text, read_table, source, survey
-from daskconform.errors import InputError
+from daskconform.errors import DaskconformWarning, InputError
 
 FRAME = pd.DataFrame(
     {
@@ -62,6 +62,13 @@ def test_partitions_are_small_whatever_the_row_groups(tmp_path, monkeypatch, row
     FRAME.to_parquet(tmp_path / "a.parquet", row_group_size=row_group_size)
     assert read_table(str(tmp_path)).frame.map_partitions(len).compute().max() <= 2 * 400 / 24
     assert_frame_equal(read(tmp_path), FRAME)
+
+
+def test_a_huge_row_group_draws_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "PARTITION_BYTES", 100)
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    with pytest.warns(DaskconformWarning, match="very large row groups"):
+        assert_frame_equal(read(tmp_path), FRAME)
 
 
 def test_parquet_types(tmp_path):

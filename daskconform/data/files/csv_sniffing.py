@@ -108,6 +108,9 @@ def sniff_columns(
         if any(_any(pc.match_substring_regex(texts[n], r",(\d\d?|\d{4,})$|(^-?0|\d{4}),")) for n in gained):
             decimal = ","
             types = [with_commas[n] if n in gained else types[n] for n in range(len(texts))]
+        elif dialect.delimiter == ";":
+            numbers = {names[n]: texts[n] for n in range(len(texts)) if types[n][0] == "DOUBLE"}
+            _refuse_ambiguous_points(numbers, label)
     columns = []
     for name, text, known, (sniffed, date_format) in zip(names, texts, date_formats, types, strict=True):
         given = options.date_format or known
@@ -170,6 +173,19 @@ def _sniff(sample: bytes, **settings: Any) -> dict[str, Any]:
         except duckdb.InvalidInputException:
             return {}
         return {heading[0]: finding for heading, finding in zip(connection.description, row, strict=True)}
+
+
+def _refuse_ambiguous_points(numbers: dict[str, pa.ChunkedArray], label: str) -> None:
+    """Where semicolons part the cells, 1.234 is often a thousand. A value like 12.5 anywhere settles it."""
+    pointed = {name: text.filter(pc.match_substring(text, ".")) for name, text in numbers.items()}
+    pointed = {name: text for name, text in pointed.items() if len(text)}
+    grouped = (pc.match_substring_regex(text, r"^-?[1-9]\d{0,2}\.\d{3}$") for text in pointed.values())
+    if pointed and not any(_any(pc.invert(mask)) for mask in grouped):
+        name, text = next(iter(pointed.items()))
+        raise InputError(
+            f"{label}, column {quoted(name)}: say what the point in {quoted(text[0].as_py())} means, with "
+            "--decimal '.' or --thousands '.'"
+        )
 
 
 def _refuse_ambiguous_dates(name: str, text: pa.ChunkedArray, date_format: str, label: str) -> None:

@@ -1,6 +1,7 @@
 """Parquet files as runs of row groups, or slices of one that is too large."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,9 +15,10 @@ from daskconform.data.files import source, values
 from daskconform.data.files.locations import File, Location
 from daskconform.data.files.options import listed, option, quoted, tidy
 from daskconform.data.files.values import Column
-from daskconform.errors import InputError
+from daskconform.errors import DaskconformWarning, InputError
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_MANY_SLICES = 6
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,13 @@ class ParquetSource:
             sizes = [max(encoded, 8 * rows * len(positions)) for rows, encoded in footer.row_groups]
             pieces += self._cut(footer, sizes)
             total += sum(sizes)
+        if (late := next((piece for piece in pieces if piece.skip >= _MANY_SLICES * piece.count), None)) is not None:
+            warnings.warn(
+                f"{late.file.label} has very large row groups, which are slow to read in parts. It would be read "
+                f"several times faster if written with row groups of {late.count // 2:,} rows.",
+                DaskconformWarning,
+                stacklevel=3,
+            )
         return pieces, total
 
     def hint(self, absent_name: str) -> str:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from daskconform.data.files.values import Column
 
-PARTITION_BYTES = 32 * 2**20
+PARTITION_BYTES = 16 * 2**20
 """About what a partition takes in memory. Reading one peaks at a few times that."""
 
 

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -69,9 +68,9 @@ def survey(frame: pd.DataFrame | dd.DataFrame, columns: Sequence[Column], target
     """Read every cell of `frame`, and return what its `columns` hold."""
     if isinstance(frame, pd.DataFrame):
         return _survey_block(frame, columns, target)
-    survey_block = dask.delayed(functools.partial(_survey_block, columns=columns, target=target))
-    blocks = [survey_block(block) for block in frame.to_delayed(optimize_graph=False)]
-    first, *others = dask.delayed(list)(blocks).compute()
+    # Mapped, so that Dask fuses it with the read, and no partition waits in memory.
+    survey_partition = functools.partial(_survey_partition, columns=columns, target=target)
+    first, *others = frame.map_partitions(survey_partition, meta=(None, object), enforce_metadata=False).compute()
     return sum(others, first)
 
 
@@ -123,17 +122,18 @@ def _warn_of_spellings(name: str, levels: Sequence[str]) -> None:
         warnings.warn(message, DaskconformWarning, stacklevel=3)
 
 
+def _survey_partition(block: pd.DataFrame, columns: Sequence[Column], target: str | None) -> pd.Series:
+    return pd.Series([_survey_block(block, columns, target)], dtype=object)
+
+
 def _survey_block(block: pd.DataFrame, columns: Sequence[Column], target: str | None) -> Survey:
-    numbers = [column.name for column in columns if column.kind == "number"]
-    is_finite = np.isfinite(block[numbers].to_numpy(dtype=float)).all(axis=0)
-    facts = {name: ColumnFacts() for name, whole in zip(numbers, is_finite, strict=True) if whole and name != target}
-    for column in columns:
-        if column.name not in facts:
-            facts[column.name] = _facts(block[column.name], column, column.name == target)
+    facts = {column.name: _facts(block[column.name], column, column.name == target) for column in columns}
     return Survey(len(block), facts)
 
 
 def _facts(cells: pd.Series, column: Column, is_target: bool) -> ColumnFacts:
+    if column.kind == "number" and not is_target and np.isfinite(cells.to_numpy()).all():
+        return ColumnFacts()
     facts = ColumnFacts(missing=int(cells.isna().sum()))
     if column.kind == "number":
         facts.infinite = int(np.isinf(cells).sum())

@@ -159,7 +159,7 @@ def _columns(target: str | None, options: ReadOptions, names: _Names, source: So
 
 
 def _columns_like(like: Sequence[Column], options: ReadOptions, names: _Names, source: Source) -> dict[int, Column]:
-    columns = {names.position(column.name, "a feature of the model"): column for column in like}
+    columns = {names.position(column.name, "a feature of the model, unless given to --drop"): column for column in like}
     if len(columns) < len(like):
         raise InputError(f"{names.label} lacks a feature whose name differs from another's only in case.")
     # This file may spell its numbers and dates in another way than the first.
@@ -190,7 +190,11 @@ class _PartitionReader:
                 cells[n] = convert(cells[n], column, self.options)
             except BadCell as bad:
                 raise InputError(f"{piece.where(bad.row)}, column {quoted(column.name)}: {bad.problem}") from None
-        return self._frame(cells)
+        frame = self._frame(cells)
+        # Arrow keeps what it frees, and a Dask worker that is near its limit would pause for good.
+        del cells
+        pa.default_memory_pool().release_unused()
+        return frame
 
     def empty(self) -> pd.DataFrame:
         nothing = pa.chunked_array([pa.array([], pa.string())])

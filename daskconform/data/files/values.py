@@ -60,7 +60,9 @@ def convert(cells: pa.ChunkedArray, column: Column, options: ReadOptions) -> pa.
         fits = pc.or_(is_truth_value(text), pc.match_substring_regex(text, "^[01]$"))
         _require(fits, text, "true or false", _as_text(column))
         return text.cast(pa.bool_())
-    return text if column.kind == "id" or _is_ascii(text) else pc.utf8_normalize(text, "NFC")
+    if column.kind == "id" or _is_ascii(text):
+        return text
+    return pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\N{NO-BREAK SPACE}", " ")
 
 
 def clean(cells: pa.ChunkedArray, options: ReadOptions, *, marks: bool = True) -> pa.ChunkedArray:
