@@ -33,8 +33,9 @@ _CLASS_BOOKKEEPING = (
     *("__doc__", "__module__", "__dict__", "__weakref__", "_abc_impl", "__annot", "__slotnames__"),
     *("__firstlineno__", "__static_attributes__", "__dataclass_", "__abstractmethods__"),
 )
-# In scikit-learn's fitted models: timings, thread counts, and a search tree that counts its queries.
-_FIT_BOOKKEEPING = {"_sklearn_version", "cv_results_", "refit_time_", "n_threads", "_tree"}
+# In scikit-learn's fitted models: timings, thread counts and an address.
+_FIT_BOOKKEEPING = {"_sklearn_version", "cv_results_", "refit_time_", "n_threads", "_stop_words_id"}
+_SEARCH_TREES = ("sklearn.neighbors._kd_tree", "sklearn.neighbors._ball_tree")
 _THIS_PROCESS = uuid.uuid4().hex
 
 
@@ -146,6 +147,8 @@ def _state(value: Any) -> Any:
     if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):  # without their caches and Arrow chunks
         levels = getattr(value.dtype, "categories", None), getattr(value.dtype, "ordered", None)
         return str(value.dtype), levels, getattr(value, "names", None), np.asarray(value)
+    if type(value).__module__ in _SEARCH_TREES:  # without their counts of queries
+        return [part for part in value.__getstate__() if not isinstance(part, int)]
     if sparse.issparse(value):
         cells = value.tocsr().sorted_indices()
         return value.shape, cells.indptr, cells.indices, cells.data

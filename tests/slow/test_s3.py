@@ -176,9 +176,10 @@ def test_a_missing_bucket_and_wrong_keys_are_reported_before_any_fit(server, wat
     with pytest.raises(dc.StoreError, match="bucket does not exist"):
         small_table(watch, store="s3://absent/run.zarr")
     wrong = server.environment | {"AWS_SECRET_ACCESS_KEY": "dummy-wrong"}
-    with cluster(1, env=wrong), pytest.raises(dc.StoreError, match=r"On worker .*PermissionError") as raised:
-        small_table(watch, store=store)
-    assert "dummy" not in str(raised.value)
+    with cluster(1, env=wrong) as client:
+        with pytest.raises(dc.StoreError, match=r"On worker .*PermissionError") as raised:
+            small_table(watch, store=store)
+        assert "dummy" not in f"{raised.value} {client.get_worker_logs()} {client.get_scheduler_logs()}"
     assert not watch.started
 
 

@@ -58,6 +58,7 @@ CELLS = {
     "frozen": "it = FrozenEstimator(Ridge().fit(X, X[:, 0] * @))",
     "fitted global": "model = Ridge().fit(X, X[:, 0] * @)\nit = lambda rows: model.predict(rows)",
     "method of a fitted model": "it = Ridge().fit(X, X[:, 0] * @).predict",
+    "density ratio": "from sklearn.neighbors import KernelDensity\nit = KernelDensity().fit(X * @).score_samples",
     "fitted model in an object": "class A: pass\nit = A(); it.model = Ridge().fit(X, X[:, 0] * @)",
     "locks and loggers": "L = threading.Lock(), logging.getLogger('x'), re.compile('a'), os.environ\n"
     "def it(): return L, @",
