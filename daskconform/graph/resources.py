@@ -12,7 +12,7 @@ from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
 _UNSEEN_WORKER = 2 * 2**30  # assumed of a cluster that has no worker yet
-_LIBRARIES = 330 * 10**6  # what a worker holds before it has any data
+_LIBRARIES = 400 * 10**6  # what an idle worker holds once it has read Parquet from S3 and fitted a model
 
 
 def current_scheduler() -> Any:
@@ -48,7 +48,7 @@ class Resources:
     @property
     def memory(self) -> int:
         """What one worker can spend on data: Dask pauses it at 80% of its limit."""
-        return int(max(0.8 * self.memory_limit - _LIBRARIES, 0.4 * self.memory_limit))
+        return int(max(0.8 * self.memory_limit - _LIBRARIES, min(0.4 * self.memory_limit, 100e6)))
 
     @property
     def task_memory(self) -> int:

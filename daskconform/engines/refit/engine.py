@@ -100,7 +100,7 @@ class RefitEngine:
         rows = int(training.sizes.max())
         what = f"Each fit trains on {rows:,} rows ({format_bytes(int(rows * table.row_bytes))})"
         advised = float(f"{resources.memory / 4 / (table.row_bytes + 16):.1g}")
-        require_room(resources, max(pool + task, 2 * pool), what, WAYS_OUT.format(rows=max(1, int(advised))))
+        require_room(resources, max(pool + task, 2.5 * pool), what, WAYS_OUT.format(rows=max(1, int(advised))))
         batches = self._batches(variants, resources, set(), LARGEST_BATCH)
         steps = [Step.reading("gathering rows", table)] if table.lazy or resources.cluster else []
         fits = sum(len(batch.jobs) for batch in batches) * (1 if self.fits.recipe.spread is None else 2)
