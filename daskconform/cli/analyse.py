@@ -49,6 +49,8 @@ def _predict(args: argparse.Namespace, data: inputs.Data, chosen: list[models.Mo
         subject = "classes" if model.classifies else f"--method {method}"
         raise InputError(f"--{stray[0].replace('_', '-')} does not apply to {subject}.")
     estimator = model.for_data(data.text, data.has_missing)
+    if args.score == "signed" and method != "split":
+        raise InputError("--score signed is only for --method split.")
     if args.score == "normalized":
         options["score"] = dc.Normalized(clone(estimator, safe=False))
     elif args.score:

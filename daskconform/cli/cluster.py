@@ -15,6 +15,8 @@ from daskconform.errors import ClusterError, InputError
 
 _START_SECONDS = 5  # what starting local workers costs, with their imports
 _LEAST_WORKER_BYTES = 700 * 2**20
+# A terminal sends Ctrl-C to the workers too. The command stops them in good order.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -42,6 +44,7 @@ def local_cluster(workers: int) -> Iterator[Client]:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster) as client,

@@ -28,6 +28,7 @@ _TITLES = {
     "cvc_from_losses": "Cross-validation with confidence (CVC)",
 }
 _NAMES_IN_A_SENTENCE = 8
+_NO_WIDTH = 10_000  # for a file or a pipe
 
 
 def report(result: xr.Dataset, rows: int) -> None:
@@ -45,7 +46,7 @@ def report(result: xr.Dataset, rows: int) -> None:
     for sentence in sentences:
         say(sentence)
     if rows and length:
-        _console().print(_drawn(table[:rows]))
+        _console().print(_fitted_to_the_screen(table[:rows]))
         if length > rows:
             say(f"{rows:,} of {length:,} rows; --csv writes them all.", style="dim")
     facts = {} if "model" in result.dims else {"model": "estimator"}
@@ -99,7 +100,7 @@ def _importance(result: xr.Dataset) -> tuple[list[str], pd.DataFrame, int]:
             f"{len(helpful):,} of {count:,} variables help{'s' * (len(helpful) == 1)} the model: {_names(helpful)}"
         )
     else:
-        verdict = f"None of the {count:,} variables is shown to help the model, given the others"
+        verdict = "No tested variable is shown to help the model, given the others"
     meaning = f"Estimates are the rise in error without the variable, with {_level(result)} intervals."
     return [f"{verdict} (adjusted p at most {alpha:g}).", meaning], table, len(table)
 
@@ -127,10 +128,27 @@ def _names(labels: Iterable[object]) -> str:
     return ", ".join(names[:_NAMES_IN_A_SENTENCE]) + more
 
 
-def _drawn(frame: pd.DataFrame) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def _fitted_to_the_screen(frame: pd.DataFrame) -> Table:
+    """Draw the table, giving up what matters least before a label has to be folded."""
+    console = _console()
+
+    def fits(table: Table) -> bool:
+        return console.measure(table, options=console.options.update_width(_NO_WIDTH)).maximum <= console.width
+
+    if "model" in frame and not fits(_drawn(frame)):
+        calls = frame.model.astype("str").str.extract(r"^(\w+)\((.+)\)$")
+        if calls[0].nunique(dropna=False) == 1 and calls[0].notna().all():
+            frame = frame.assign(model=calls[1]).rename(columns={"model": calls[0].iloc[0]})
+    table = _drawn(frame)
+    return table if fits(table) else _drawn(frame, without="standard_error")
+
+
+def _drawn(frame: pd.DataFrame, without: str | None = None) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     columns = []
     for name, column in frame.items():
+        if name == without:
+            continue
         is_number = column.dtype.kind in "iuf"
         table.add_column(
             Text(_shown(name)), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number
@@ -169,5 +187,4 @@ def _shown(text: object) -> str:
 
 
 def _console() -> Console:
-    # A file or pipe has no width to fold to.
-    return Console(width=None if sys.stdout.isatty() else 10_000, force_jupyter=False)
+    return Console(width=None if sys.stdout.isatty() else _NO_WIDTH, force_jupyter=False)

@@ -73,11 +73,12 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     def _map_rows(
         self, function: Callable[[Features], np.ndarray], X: Any, shape: tuple[int, ...] = (), dtype: Any = float
     ) -> Any:
-        """Apply `function` to `X` in the training rows' form. `shape` and `dtype` describe a lazy row's value."""
+        """Apply `function` to `X` in the training rows' form. `shape` and `dtype` describe one row's value."""
         form = Form(like=self._schema, from_dask=dask.is_dask_collection(X))
         if not form.from_dask:
             with scikit_learn_errors():
-                return function(form.split(X)[0])
+                rows = form.split(X)[0]
+                return function(rows) if rows.shape[0] else np.empty((0, *shape), dtype)
         is_array = isinstance(X, da.Array)
         form.split(np.empty((0, X.shape[1])) if is_array else X._meta)  # Wrong columns fail now, not on compute.
         apply = functools.partial(_on_partition, function, form, shape, dtype)

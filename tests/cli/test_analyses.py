@@ -91,7 +91,7 @@ def test_classes(run, houses):
     table = run(f"{line} --skip-missing-target --csv -").table
     covered = table.in_set[table.label == np.repeat(houses.city.to_numpy(), 3)]
     assert len(covered) == 239 and covered.mean() > 0.85
-    assert "h000   " in run(f"{line} --skip-missing-target --alpha 0.1,0.2").out
+    assert "h000  " in run(f"{line} --skip-missing-target --alpha 0.1,0.2").out
     whole_numbers = run("predict plain.csv --target rooms --classify --new plain.csv --model tree --csv -").table
     assert whole_numbers.label[:6].tolist() == [1, 2, 3, 4, 5, 6] and whole_numbers.label.dtype == int
 

@@ -39,6 +39,7 @@ CVC = "cvc plain.csv --target price --model lasso"
         ("loco houses.csv --target sold --id id --model ridge", 2, "holds dates"),
         (f"{PREDICT} --model ridge --cv 5", 2, "--cv does not apply to --method split"),
         (f"{PREDICT} --model ridge --id id", 2, "no column 'id' (--id)"),
+        (f"{PREDICT} --model ridge --method full --score signed", 2, "only for --method split"),
         (CVC, 2, "add --grid"),
         (f"{CVC} --grid alpha=1..99999999999", 2, "100,000 values"),
         (f"{CVC} --grid alpha=log:0:1:5", 2, "positive numbers"),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import sys
 from pathlib import Path
 
 import dask.array as da
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso, Ridge
+from sklearn.tree import DecisionTreeRegressor
 
 import daskconform as dc
 from daskconform.cli import tabular
@@ -77,3 +79,13 @@ def test_every_kind_of_result(run, diabetes, kind):
     shown = run("show s --csv out.csv")
     assert (shown.code, shown.err) == (0, "")
     assert len(pd.read_csv("out.csv")) == rows
+
+
+def test_labels_are_not_folded_on_a_narrow_terminal(run, diabetes, monkeypatch):
+    trees = dc.grid(DecisionTreeRegressor(min_samples_leaf=20), max_depth=[1, 2])
+    dc.cvc(trees, *diabetes[:2], cv=2, store="s")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("TERM", "xterm")
+    rows = [line for line in run("show s").out.splitlines() if line.startswith("min_samples_leaf=20, max_depth=")]
+    assert len(rows) == 2 and max(map(len, rows)) <= 80

@@ -95,6 +95,7 @@ def test_dask_input_is_predicted_lazily(diabetes, method):
             ends, predictions = model.predict_interval(lazy, [0.1, 0.2]), model.predict(lazy)
         assert_allclose(ends.compute(), expected)
         assert_allclose(predictions.compute(), model.predict(frame))
+    assert model.predict_interval(frame[:0]).shape == (0, 2)
     assert model.score(reordered, "y") == model.score(frame, y)
     with pytest.raises(dc.InputError, match="lacks column 'x3'"):
         model.predict(reordered.drop(columns="x3"))

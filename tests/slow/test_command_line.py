@@ -1,5 +1,6 @@
 """The command line with real worker processes and signals."""
 
+import os
 import shlex
 import signal
 import subprocess
@@ -47,13 +48,13 @@ def test_a_stopped_run_resumes(tmp_path, monkeypatch, stop, workers):
     command = [*PROGRAM, *shlex.split("cvc a.csv --target y --model slow.Slow --grid alpha=1..20 --store s")]
     log = tmp_path / "fits.log"
     log.touch()
-    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
     # A shell's background jobs inherit an ignored SIGINT.
     listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen([*command, "--quiet", "--workers", workers], **options, **listening) as process:
         while log.stat().st_size < 30 and process.poll() is None:
             time.sleep(0.05)
-        process.send_signal(stop)
+        os.killpg(process.pid, stop)  # As a terminal does, to the command and its workers.
         assert process.communicate(timeout=60)[1] == "Stopped. Repeat the command to resume.\n"
     assert process.returncode == 128 + stop
     assert dc.status(tmp_path / "s").state == "interrupted"
