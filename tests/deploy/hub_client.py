@@ -1,6 +1,7 @@
 """What a browser does with the hub: log in, start a server, and run cells in its kernels."""
 
 import json
+import re
 import uuid
 
 import requests
@@ -68,7 +69,7 @@ class Kernel:
                 case "execute_result" | "display_data", {"data": data}:
                     shown |= data
                 case "error", {"traceback": lines}:
-                    raise RuntimeError("\n".join([code, *lines]))
+                    raise RuntimeError(re.sub(r"\x1b\[[\d;]*m", "", "\n".join(lines)))  # without its colours
                 case "status", {"execution_state": "idle"}:
                     return shown
 
