@@ -11,6 +11,7 @@ import xarray as xr
 from sklearn.linear_model import LinearRegression
 
 import daskconform as dc
+from daskconform.errors import StoreError
 from tests.deploy.hub import GATEWAY_URL, USER, start_hub
 from tests.deploy.hub_client import Kernel, Server, log_in
 from tests.deploy.servers import BUCKET, REPOSITORY, wait_for
@@ -61,6 +62,8 @@ def test_gateway_refuses_a_worker_beyond_the_limits(server):
 def test_a_submitted_run_outlives_its_kernel(server):
     names = list(CELLS)
     restart = names.index("submit") + 1
+    with pytest.raises(StoreError, match="no daskconform run"):
+        dc.status(STORE)  # also loads the S3 client, so that the look after the kill is immediate
     first = Kernel(server)
     process = psutil.Process(int(first.run("import os; os.getpid()")["text/plain"]))
     assert "text/html" in run_cells(first, names[:restart])["plan"]
