@@ -16,7 +16,7 @@ _PREFIX = f"{MODEL_STEP}__"
 class _LastStepGrid(Grid):
     def label(self, index: int) -> str:
         params = {name.removeprefix(_PREFIX): value for name, value in self.params(index).items()}
-        return estimator_text(self.estimator[-1], params, self._digits)
+        return estimator_text(self.estimator[-1], params, self.digits)
 
     def swept(self) -> Mapping[str, tuple[Sequence[Any], np.ndarray]]:
         return {name.removeprefix(_PREFIX): uses for name, uses in super().swept().items()}

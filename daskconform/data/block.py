@@ -51,6 +51,11 @@ def _needs_casting(X: Features) -> bool:
     return isinstance(X, pd.DataFrame) and set(X.dtypes) not in ({np.dtype("f8")}, {np.dtype("f4")})
 
 
+def own_copy(X: Features) -> Features:
+    # Rows are shared between fits, and may be the user's own: an estimator with copy=False must not get them.
+    return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy()
+
+
 def take_rows(X: Features, rows: np.ndarray | slice) -> Features:
     return X.iloc[rows] if isinstance(X, pd.DataFrame | pd.Series) else X[rows]
 

@@ -103,7 +103,7 @@ class Grid(_OfOne):
         return dict(zip(self.values, reversed(chosen), strict=True))
 
     @cached_property
-    def _digits(self) -> int:
+    def digits(self) -> int:
         """Enough to tell the swept numbers apart."""
         numbers = [{value for value in options if isinstance(value, int | float)} for options in self.values.values()]
         return next(
@@ -111,7 +111,7 @@ class Grid(_OfOne):
         )
 
     def label(self, index: int) -> str:
-        return estimator_text(self.estimator, self.params(index), self._digits)
+        return estimator_text(self.estimator, self.params(index), self.digits)
 
     def specs(self) -> list[LinearSpec | None]:
         combinations = itertools.product(*self.values.values())

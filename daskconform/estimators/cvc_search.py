@@ -20,7 +20,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from daskconform.analyses.candidates import grid
 from daskconform.analyses.common.call import Call
 from daskconform.analyses.cvc import cvc
-from daskconform.engines.refit.building import classifies, final_step
+from daskconform.engines.introspection import classifies, final_step
 from daskconform.engines.variants import Variants
 from daskconform.errors import InputError
 from daskconform.estimators.base import Wrapper, require_two_rows, scikit_learn_errors

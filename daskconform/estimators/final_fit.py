@@ -11,10 +11,11 @@ from daskconform.data.folds import Unsplit
 from daskconform.data.schema import Schema
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
+from daskconform.engines.introspection import classifies, final_step
 from daskconform.engines.linear.moments import Moments
 from daskconform.engines.linear.part import LinearPart, Lines
 from daskconform.engines.reader import MODELS
-from daskconform.engines.refit.building import classifies, final_step, seeded_clone
+from daskconform.engines.seeding import seeded_clone
 from daskconform.engines.variants import Listed, Variants
 
 

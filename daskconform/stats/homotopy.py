@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskconform.stats.compiled import kernel
-from daskconform.stats.lasso_kernels import _ZERO, backward, dot, forward, remove, subtract
+from daskconform.stats.lasso_kernels import ZERO, backward, dot, forward, remove, subtract
 from daskconform.stats.rounding import tolerance
 
 _PIECES_PER_CALL = 64
@@ -170,7 +170,7 @@ def _advance(
         for a in range(size):
             leverage += x[active[a]] * direction[a]
             energy += l2 * direction[a] ** 2
-            subtract(columns, active[a], -direction[a], fitted, _ZERO, depth)
+            subtract(columns, active[a], -direction[a], fitted, ZERO, depth)
         for i in range(depth):
             energy += fitted[i] ** 2
         # Two forms of one number. The second does not cancel where the fit nearly interpolates.
@@ -182,7 +182,7 @@ def _advance(
         for a in range(size):
             j = active[a]
             if rate > 0:
-                subtract(watched, j, -direction[a], slopes[piece], _ZERO, watched.shape[1])
+                subtract(watched, j, -direction[a], slopes[piece], ZERO, watched.shape[1])
             turning[j] = direction[a]
         for j in range(len(x)):
             square = squares[j] + weight * x[j] ** 2
@@ -190,7 +190,7 @@ def _advance(
                 room, speed = signs[j] * coef[j], -signs[j] * turning[j]
                 moves = speed**2 * (square + l2) > _RESTING**2
             else:
-                turning[j] = rate * x[j] - dot(columns, j, fitted, _ZERO, depth) if rate > 0 else 0.0
+                turning[j] = rate * x[j] - dot(columns, j, fitted, ZERO, depth) if rate > 0 else 0.0
                 room, speed = l1 - np.sign(turning[j]) * correlations[j], abs(turning[j])
                 moves = speed**2 > _STILL**2 * rate * square
             if moves and speed > 0 and max(room, 0.0) / speed < length:
@@ -211,7 +211,7 @@ def _advance(
             return piece + 1, size, max(distance, goal[0]), max(level, goal[1])
         if signs[event] == 0:
             for a in range(size):
-                direction[a] = dot(columns, active[a], columns[event], _ZERO, depth)
+                direction[a] = dot(columns, active[a], columns[event], ZERO, depth)
                 direction[a] += weight * x[active[a]] * x[event]
             forward(root, size, direction)
             whole = outside = squares[event] + weight * x[event] ** 2 + l2
@@ -223,7 +223,7 @@ def _advance(
             root[size, size], active[size], signs[event] = np.sqrt(outside), event, np.sign(turning[event])
             size += 1
         else:
-            gone = _ZERO
+            gone = ZERO
             while active[gone] != event:
                 gone += 1
             remove(root, active, size, gone)

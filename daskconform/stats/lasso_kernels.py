@@ -17,7 +17,7 @@ SOLVED, NEEDS_ROOM, STUCK = 0, 1, 2
 _ROUNDING = tolerance()
 _DEPENDENT = 1e-11  # a column this near to the span of others, relative to its length, lies in it
 _TIED = 1e-10  # two ways to give one fit cost the same if their L1 norms differ by this share
-_ZERO: Any = np.int64(0)  # for a literal 0, numba would compile each callee a second time
+ZERO: Any = np.int64(0)  # for a literal 0, numba would compile each callee a second time
 _VECTORISED = {"reassoc", "contract"}
 
 
@@ -80,7 +80,7 @@ def _append(
     left, reach = whole, norms[new]
     for attempt in range(3):
         for i in range(size):
-            step[i] = dot(columns, active[i], rest, _ZERO, n) - l2 * mix[i]
+            step[i] = dot(columns, active[i], rest, ZERO, n) - l2 * mix[i]
         forward(factor, size, step)
         for i in range(size):
             left -= step[i] ** 2
@@ -91,7 +91,7 @@ def _append(
         backward(factor, size, step)
         left, reach = l2, norms[new]
         for i in range(size):
-            subtract(columns, active[i], step[i], rest, _ZERO, n)
+            subtract(columns, active[i], step[i], rest, ZERO, n)
             mix[i] += step[i]
             left += l2 * mix[i] ** 2
             reach += abs(mix[i]) * norms[active[i]]
@@ -141,7 +141,7 @@ def _set_residual(
     for i in range(len(target)):
         residual[i] = target[i]
     for i in range(size):
-        subtract(columns, active[i], coef[active[i]], residual, _ZERO, len(target))
+        subtract(columns, active[i], coef[active[i]], residual, ZERO, len(target))
 
 
 @kernel()
@@ -155,10 +155,10 @@ def _settle(
     while steps_left:
         for i in range(size):
             j = active[i]
-            step[i] = dot(columns, j, residual, _ZERO, n) - l1 * signs[j] - l2 * coef[j]
+            step[i] = dot(columns, j, residual, ZERO, n) - l1 * signs[j] - l2 * coef[j]
         forward(factor, size, step)
         backward(factor, size, step)
-        place, share = _ZERO - 1, 1.0
+        place, share = ZERO - 1, 1.0
         for i in range(size):
             j = active[i]
             if step[i] * signs[j] < 0 and -coef[j] / step[i] <= share:
@@ -168,7 +168,7 @@ def _settle(
             j = active[i]
             if share > 0:
                 coef[j] += share * step[i]
-                subtract(columns, j, share * step[i], residual, _ZERO, n)
+                subtract(columns, j, share * step[i], residual, ZERO, n)
                 moved += share * abs(step[i]) * norms[j]
             weight += abs(coef[j]) * norms[j]
         steps_left -= 1
@@ -232,9 +232,9 @@ def solve_each(
     mix, step, tried = by_column[4], by_column[5], by_column[6]
     residual, rest = by_row[0], by_row[1]
     for j in range(p):
-        norms[j] = np.sqrt(dot(columns, j, columns[j], _ZERO, n))
-    _set_residual(columns, target, active, _ZERO, coef, residual)
-    negligible = _ROUNDING * np.sqrt(dot(by_row, _ZERO, residual, _ZERO, n))
+        norms[j] = np.sqrt(dot(columns, j, columns[j], ZERO, n))
+    _set_residual(columns, target, active, ZERO, coef, residual)
+    negligible = _ROUNDING * np.sqrt(dot(by_row, ZERO, residual, ZERO, n))
     for i in range(size):
         signs[active[i]] = 1.0 if coef[active[i]] > 0 else -1.0
     factored_l2, updates = penalties[1, first] if size else -1.0, 0
@@ -243,7 +243,7 @@ def solve_each(
         l1, l2 = penalties[0, problem], penalties[1, problem]
         usable = allowed[min(problem, len(allowed) - 1)]
         if l2 != factored_l2 or updates > 200 + 8 * size:
-            size, factored_l2, updates = _ZERO, l2, 0
+            size, factored_l2, updates = ZERO, l2, 0
             for j in range(p):
                 signs[j] = 0.0
                 if coef[j] != 0 and usable[j]:
@@ -259,20 +259,20 @@ def solve_each(
                 size -= 1
         _set_residual(columns, target, active, size, coef, residual)
         epoch += 1
-        newest, rounds = _ZERO, 0
+        newest, rounds = ZERO, 0
         while True:
             size = _settle(columns, target, l1, l2, factor, active, size, norms, coef, signs, step, residual)
             if newest and size and tried[active[size - 1]] == epoch:
                 epoch += 1
-            length = np.sqrt(dot(by_row, _ZERO, residual, _ZERO, n))
+            length = np.sqrt(dot(by_row, ZERO, residual, ZERO, n))
             for j in range(p):
                 urgency[j] = -np.inf
                 if usable[j] and signs[j] == 0 and norms[j] > 0:
-                    gradient[j] = dot(columns, j, residual, _ZERO, n)
+                    gradient[j] = dot(columns, j, residual, ZERO, n)
                     urgency[j] = (abs(gradient[j]) - l1) / norms[j]
-            newest = _ZERO
+            newest = ZERO
             while newest < 2 + size // 4:
-                new, most = _ZERO - 1, _ROUNDING * length
+                new, most = ZERO - 1, _ROUNDING * length
                 for j in range(p):
                     if urgency[j] > most and tried[j] != epoch:
                         new, most = j, urgency[j]
@@ -306,9 +306,7 @@ def solve_each(
             else:
                 tied[j] = signs[j]
         if ties and size and l2 == 0:
-            size = _break_ties(
-                columns, factor, active, size, coef, signs, tied, norms, mix, step, rest, negligible
-            )
+            size = _break_ties(columns, factor, active, size, coef, signs, tied, norms, mix, step, rest, negligible)
             if size < 0:
                 return NEEDS_ROOM, problem
             size = _settle(columns, target, l1, l2, factor, active, size, norms, coef, signs, step, residual)
@@ -324,10 +322,10 @@ def sweep(columns: np.ndarray, l1: float, l2: float, coef: np.ndarray, residual:
     """One round of coordinate descent, updating `coef` and `residual`."""
     n = len(residual)
     for j in range(len(coef)):
-        pull = dot(columns, j, residual, _ZERO, n)
+        pull = dot(columns, j, residual, ZERO, n)
         if coef[j] != 0 or abs(pull) > l1:
-            squares = dot(columns, j, columns[j], _ZERO, n)
+            squares = dot(columns, j, columns[j], ZERO, n)
             pull += squares * coef[j]
             new = (pull - min(max(pull, -l1), l1)) / (squares + l2) if squares else 0.0
-            subtract(columns, j, new - coef[j], residual, _ZERO, n)
+            subtract(columns, j, new - coef[j], residual, ZERO, n)
             coef[j] = new

@@ -119,7 +119,7 @@ def test_linear_and_other_candidates_mix():
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("model", [DecisionTreeRegressor(), ExtraTreeClassifier(min_samples_leaf=3)])
 def test_trees_that_skip_cloning_and_checks(model, gaps):
-    rows = frame(np.where(X > (2 if gaps else 9), np.nan, X)).assign(count=np.arange(120) % 4)
+    rows = frame(np.where((2 if gaps else 9) < X, np.nan, X)).assign(count=np.arange(120) % 4)
     y = Y if isinstance(model, DecisionTreeRegressor) else np.where(Y > 0, "up", "down")
     candidates = dc.grid(model, max_depth=range(1, 9), max_features=[1, 2, None], random_state=[None, 4])
     candidates += dc.subsets(model, ["a", "count"])

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 import daskconform
-from daskconform.engines.refit.building import classifies, final_step
+from daskconform.engines.introspection import classifies, final_step
 from daskconform.errors import DaskconformWarning, InputError
 
 MAX_ALPHAS = 1000

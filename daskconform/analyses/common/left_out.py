@@ -16,9 +16,9 @@ from daskconform.engines.fitted import Fitted
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.labels import estimator_text
 from daskconform.engines.reader import Slab
-from daskconform.engines.refit.building import seeded_clone
 from daskconform.engines.refit.leaving_out import addresses_columns
 from daskconform.engines.refit.usage import may_ignore_columns
+from daskconform.engines.seeding import seeded_clone
 from daskconform.engines.variants import Variants, Without
 from daskconform.errors import InputError
 from daskconform.graph.resources import Resources

@@ -8,8 +8,8 @@ import numpy as np
 
 from daskconform.analyses.common import checks
 from daskconform.engines.fits import cause_of
+from daskconform.engines.introspection import classifies
 from daskconform.engines.reader import Reader, Slab
-from daskconform.engines.refit.building import classifies
 from daskconform.engines.responses import Labels, Response, TrueProbability
 from daskconform.errors import InputError
 from daskconform.stats.rounding import tolerance

@@ -13,7 +13,7 @@ from daskconform.analyses.common.checks import is_whole
 from daskconform.data.digest import Digest
 from daskconform.data.folds import TRAINING, Folds, GivenFolds, LeaveOneOut, RandomFolds, RandomSplit
 from daskconform.data.table import MemoryTable, Table
-from daskconform.engines.refit.building import seeded_clone
+from daskconform.engines.seeding import seeded_clone
 from daskconform.errors import InputError
 from daskconform.stats.ranks import as_fraction
 

@@ -9,14 +9,13 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 
-from daskconform.data.block import Block, Features, stack_rows, take_rows
+from daskconform.data.block import Block, Features, own_copy, stack_rows, take_rows
 from daskconform.data.seeds import generator
 from daskconform.engines.fits import cause_of
 from daskconform.engines.full.question import Question
 from daskconform.engines.full.shortcuts import Parts
 from daskconform.engines.refit.builder import build
-from daskconform.engines.refit.building import seeded_clone
-from daskconform.engines.refit.model import own_copy
+from daskconform.engines.seeding import seeded_clone
 from daskconform.errors import FitError
 from daskconform.graph.context import stop_if_cancelled
 from daskconform.stats.rounding import tolerance

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskconform.engines.linear.moments import Moments
-from daskconform.engines.linear.solve import _design, solve
+from daskconform.engines.linear.solve import design_of, solve
 from daskconform.engines.linear.spec import LinearSpec
 from daskconform.stats.homotopy import Problem
 from daskconform.stats.lasso_band import LassoBand
@@ -20,7 +20,7 @@ class LassoSets:
         # scikit-learn's penalties are per row, and the path's fits have one row more.
         more = replace(spec, l1=spec.l1 * (n + 1) / n, l2=spec.l2 * (n + 1) / n)
         (self.coef,), (self.level,) = solve(moments, [more])
-        design, target, _ = _design(moments, spec)
+        design, target, _ = design_of(moments, spec)
         problem = Problem.of(design, n * more.l1, n * more.l2, spec.fit_intercept / n)
         correlations = (target - design @ self.coef) @ design - problem.l2 * self.coef
         self.moments, self.centred = moments, spec.fit_intercept

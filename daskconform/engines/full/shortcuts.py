@@ -13,8 +13,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.neighbors import KNeighborsRegressor, RadiusNeighborsRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from daskconform.engines.introspection import is_plain_pipeline
 from daskconform.engines.linear.spec import LinearSpec, linear_specs
-from daskconform.engines.refit.sharing import _is_plain_pipeline
 from daskconform.learners import SmoothingSpline
 
 # Exact classes only: a subclass may do anything.
@@ -66,7 +66,7 @@ class Parts:
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        if not _is_plain_pipeline(estimator):
+        if not is_plain_pipeline(estimator):
             return cls(None, estimator)
         last = len(estimator.steps) - 1
         depth = next((at for at in range(last) if not _ignores_y(estimator.steps[at][1])), last)

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskconform.engines.linear.moments import Moments
 from daskconform.engines.linear.ridge import SVD_CONDITION, svd
-from daskconform.engines.linear.solve import _CUTOFF_MARGIN, _design, inverse_root, solve
+from daskconform.engines.linear.solve import CUTOFF_MARGIN, design_of, inverse_root, solve
 from daskconform.engines.linear.spec import LinearSpec
 from daskconform.stats.rounding import tolerance
 
@@ -51,7 +51,7 @@ class _Inverse:
 
     @classmethod
     def of(cls, moments: Moments, spec: LinearSpec) -> "_Inverse | None":
-        design = _design(moments, spec)[0]
+        design = design_of(moments, spec)[0]
         if not design.any():
             return None
         largest = float(np.linalg.norm(design, axis=0).max())
@@ -63,7 +63,7 @@ class _Inverse:
         else:
             seen = values > tolerance() * values[0]
             values, span = values[seen], span[seen]
-            clear = values[-1] > _CUTOFF_MARGIN * max(spec.cutoff, 1 / SVD_CONDITION) * values[0]
+            clear = values[-1] > CUTOFF_MARGIN * max(spec.cutoff, 1 / SVD_CONDITION) * values[0]
         return cls(span.T / np.sqrt(values**2 + spec.ridge), span, spec.ridge, largest) if clear else None
 
     def times(self, rows: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ class _Inverse:
         """Whether each row leaves alone the directions that least squares ignores."""
         if self.penalty:
             return np.ones(len(rows), dtype=bool)
-        covered = np.linalg.norm(rows, axis=1) <= (_CUTOFF_MARGIN - 1) * self.largest
+        covered = np.linalg.norm(rows, axis=1) <= (CUTOFF_MARGIN - 1) * self.largest
         if self.span is not None:
             covered &= np.linalg.norm(self._outside(rows), axis=1) <= tolerance() * self.largest
         return covered
@@ -90,7 +90,7 @@ class RidgeFit:
     def __init__(self, moments: Moments, spec: LinearSpec) -> None:
         self.moments, self.spec = moments, spec
         self.coef = self._solve(moments)
-        self._inverse, self._scales = None, _design(moments, spec)[2]
+        self._inverse, self._scales = None, design_of(moments, spec)[2]
         if not spec.l2 and (spec.fit_intercept or not (spec.with_mean or spec.with_std)):
             scales = 1.0 if self._scales is None else np.append(self._scales, 1.0)
             scaled = replace(moments, factor=moments.factor / scales)

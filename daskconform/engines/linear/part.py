@@ -11,7 +11,6 @@ from daskconform.engines.reader import Slab
 from daskconform.stats.compiled import kernel
 from daskconform.stats.spread import floored
 
-
 _WORTH_COMPILING = 2**19
 
 

@@ -13,7 +13,7 @@ from daskconform.learners.stepwise import forward_steps
 from daskconform.stats.lasso import elastic_net
 
 _EPSILON = float(np.finfo(np.float64).eps)
-_CUTOFF_MARGIN = 4.0  # how far one row is trusted not to move the singular values towards the cut-off
+CUTOFF_MARGIN = 4.0  # how far one row is trusted not to move the singular values towards the cut-off
 
 
 def solve(
@@ -36,7 +36,7 @@ def solve(
         spec = specs[members[0]]
         variants = slice(None) if len(families) == 1 else np.array(members)
         family = specs if len(families) == 1 else [specs[variant] for variant in members]
-        A, b, scales = _design(moments, spec)
+        A, b, scales = design_of(moments, spec)
         if A.size:
             fitted = _fit_family(A, b, moments.n, family, None if kept is None else kept[variants])
             coef[variants] = fitted if scales is None else fitted / scales
@@ -56,13 +56,13 @@ def inverse_root(moments: Moments, spec: LinearSpec) -> np.ndarray | None:
     """
     if spec.sparse or spec.l2 or spec.with_std or (spec.with_mean and not spec.fit_intercept):
         return None
-    A, b, _ = _design(moments, spec)
+    A, b, _ = design_of(moments, spec)
     if not spec.ridge and moments.n - spec.fit_intercept <= A.shape[1]:
         return None
-    return inverse_gram_root(A, b, spec.ridge, _CUTOFF_MARGIN * spec.cutoff)
+    return inverse_gram_root(A, b, spec.ridge, CUTOFF_MARGIN * spec.cutoff)
 
 
-def _design(moments: Moments, spec: LinearSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def design_of(moments: Moments, spec: LinearSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """A and b with the cross-products of the data that the model sees, and what the scaler divided by."""
     factor, n = moments.factor, moments.n
     if not (spec.fit_intercept or spec.with_mean):

@@ -8,7 +8,7 @@ from typing import Any
 import sklearn
 
 from daskconform.engines.fits import Recipe
-from daskconform.engines.refit.building import seeded_clone
+from daskconform.engines.seeding import seeded_clone
 
 _PLAIN = {type(None), bool, int, float, str}
 

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
 from daskconform.data.block import Features, column_values, take_columns, take_rows
-from daskconform.engines.refit.building import classifies, components
+from daskconform.engines.introspection import classifies, components
 
 # Parameters that address columns when they are given as a list, and those that do when given as a function.
 _PER_COLUMN = {"categorical_features", "monotonic_cst", "interaction_cst", "categories", "drop", "n_bins", "knots"}

@@ -8,22 +8,17 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from daskconform.data.block import Features
+from daskconform.data.block import Features, own_copy
 from daskconform.engines.fits import Note, Recipe
 from daskconform.engines.refit.builder import Builder
-from daskconform.engines.refit.building import seeded_clone
 from daskconform.engines.refit.leaving_out import Dropped, Held, addresses_columns, constant_model, fit_held
 from daskconform.engines.refit.sharing import Unit, cut_to
 from daskconform.engines.refit.trees import Unchecked, is_plain_tree
 from daskconform.engines.refit.usage import usage
 from daskconform.engines.responses import Response
+from daskconform.engines.seeding import seeded_clone
 from daskconform.engines.variants import Subsets
 from daskconform.stats.spread import floored, spread_floor
-
-
-def own_copy(X: Features) -> Features:
-    # Rows are shared between fits, and may be the user's own: an estimator with copy=False must not get them.
-    return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy()
 
 
 def _as_given(X: Features) -> Features:

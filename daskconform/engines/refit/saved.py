@@ -19,9 +19,7 @@ _FIELDS = ("fold", "variants", "positions", "values")
 
 
 def save_tiles(checkpoints: Checkpoints, tiles: Sequence[Any]) -> str:
-    arrays = {
-        f"{i}-{name}": np.asarray(getattr(tile, name)) for i, tile in enumerate(tiles) for name in _FIELDS
-    }
+    arrays = {f"{i}-{name}": np.asarray(getattr(tile, name)) for i, tile in enumerate(tiles) for name in _FIELDS}
     return checkpoints.save_arrays(arrays)
 
 
@@ -47,9 +45,7 @@ def add_records(fitted: Fitted, checkpoints: Checkpoints, records: Sequence[dict
                 if len(files) == 1:
                     loads.append((predictions, panel, stage.add(load_tiles, checkpoints, target, file)))
                     continue
-                for block in range(
-                    np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
-                ):
+                for block in range(np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)):
                     predictions.add(panel, Task(None, load_tiles, checkpoints, target, file), block)
     for (predictions, panel, _), outcome in zip(loads, stage.keep([load for *_, load in loads]), strict=True):
         predictions.add(panel, outcome)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn import ensemble
 from sklearn.pipeline import Pipeline
 
+from daskconform.engines.introspection import is_plain_pipeline
 from daskconform.engines.variants import Variants
 from daskconform.store.fingerprint import Fingerprints
 
@@ -45,7 +46,7 @@ def plan_units(variants: Variants, chosen: np.ndarray, width: int, cut_ensembles
         family, member = variants.locate(variant)
         template, size, chain = family.template(member), 0, tuple[int, ...]()
         key: Hashable = variant
-        if (kept is None or kept[row].all()) and (_is_plain_pipeline(template) or type(template) in _GROWING):
+        if (kept is None or kept[row].all()) and (is_plain_pipeline(template) or type(template) in _GROWING):
             chain, grown = _keys(template, family.params(member), prints, numbers)
             if grown is not None and cut_ensembles:
                 key, size = (chain, grown[0]), grown[1]
@@ -57,10 +58,6 @@ def plan_units(variants: Variants, chosen: np.ndarray, width: int, cut_ensembles
         sizes, own = zip(*sorted(members, reverse=True), strict=True)
         units.append(Unit(own, sizes[1:], tuple(number for number in chains[key] if users[number] > 1)))
     return sorted(units, key=lambda unit: unit.prefixes)
-
-
-def _is_plain_pipeline(template: Any) -> bool:
-    return type(template) is Pipeline and template.memory is None and not template.verbose
 
 
 def _keys(

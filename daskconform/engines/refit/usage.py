@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from daskconform import learners
-from daskconform.engines.refit.building import components
+from daskconform.engines.introspection import components
 from daskconform.engines.refit.leaving_out import WithZeros
 from daskconform.learners.streamed import Streamed
 

@@ -12,9 +12,9 @@ from sklearn.frozen import FrozenEstimator
 
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitted import Fitted, by_panel
+from daskconform.engines.introspection import classifies
 from daskconform.engines.refit.batch import Fit, as_outcome, failed
 from daskconform.engines.refit.builder import build
-from daskconform.engines.refit.building import classifies
 from daskconform.engines.refit.engine import RefitEngine, resume
 from daskconform.engines.refit.leaving_out import addresses_columns
 from daskconform.engines.refit.predicting import predict_blocks

@@ -8,10 +8,11 @@ from sklearn.frozen import FrozenEstimator
 
 from daskconform.data.block import Features
 from daskconform.engines.fits import Recipe
+from daskconform.engines.introspection import classifies, components
 from daskconform.engines.refit.builder import build
-from daskconform.engines.refit.building import classifies, components, seeded_clone
 from daskconform.engines.refit.leaving_out import Dropped, Held, addresses_columns, constant_columns, constant_model
 from daskconform.engines.refit.model import Model
+from daskconform.engines.seeding import seeded_clone
 from daskconform.engines.streamed.survey import Survey
 from daskconform.learners.streamed import Batching, Course
 from daskconform.stats.spread import spread_floor
