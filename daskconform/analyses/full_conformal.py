@@ -17,7 +17,7 @@ from daskconform.data.folds import Unsplit
 from daskconform.data.table import Table
 from daskconform.engines.full.gathered import GatheredEngine
 from daskconform.engines.full.question import GRID_SCALES, Answers, Question
-from daskconform.engines.full.streamed import StreamedEngine
+from daskconform.engines.full.sifted import SiftedEngine
 from daskconform.engines.linear.spec import linear_specs
 from daskconform.engines.variants import Listed, Variants
 from daskconform.errors import InputError
@@ -159,10 +159,10 @@ def _check_others(call: Call, tol: Any, score: Any) -> None:
         )
 
 
-def _engine(estimator: Any, question: Question, table: Table, new: Table) -> StreamedEngine | GatheredEngine:
+def _engine(estimator: Any, question: Question, table: Table, new: Table) -> SiftedEngine | GatheredEngine:
     (spec,) = linear_specs(estimator)
     if question.allows_shortcuts and spec is not None and spec.smoother and table.schema.numeric.all():
-        return StreamedEngine(question, table, new, spec)
+        return SiftedEngine(question, table, new, spec)
     return GatheredEngine(question, table, new)
 
 

@@ -12,7 +12,7 @@ import dask.dataframe as dd
 import pandas as pd
 from distributed.system import MEMORY_LIMIT
 
-from daskconform.data.files import Column, ReadOptions, Survey, Table, check_text, read_table, survey
+from daskconform.data.files import Column, FileTable, ReadOptions, Survey, check_text, read_files, survey
 from daskconform.data.files.options import listed, matches, option, quoted
 from daskconform.data.files.survey import MAX_LEVELS
 from daskconform.errors import DaskconformWarning, InputError
@@ -71,7 +71,7 @@ def load(args: argparse.Namespace, *, on_cluster: bool) -> Data:
     if options.thousands and options.thousands == options.decimal:
         raise InputError("--thousands and --decimal must differ.")
     new_path = getattr(args, "new", None)
-    table = read_table(args.data, options, target=args.target, needs_id=not new_path)
+    table = read_files(args.data, options, target=args.target, needs_id=not new_path)
     target = next(column for column in table.columns if column.name == table.target)
     frame = _held(table, on_cluster)
     if args.skip_missing_target:
@@ -85,7 +85,7 @@ def load(args: argparse.Namespace, *, on_cluster: bool) -> Data:
     if new_path:
         options = dataclasses.replace(options, skip_rows=args.new_skip_rows, skip_footer=args.new_skip_footer)
         try:
-            new_table = read_table(new_path, options, like=features)
+            new_table = read_files(new_path, options, like=features)
             new = _held(new_table, on_cluster)
             new_facts = _checked_survey(new_table, new)
         except InputError as error:
@@ -95,7 +95,7 @@ def load(args: argparse.Namespace, *, on_cluster: bool) -> Data:
     return Data(frame, new, target, features, facts, has_missing)
 
 
-def _held(table: Table, on_cluster: bool) -> Frame:
+def _held(table: FileTable, on_cluster: bool) -> Frame:
     """Keep in memory what easily fits, so that it is parsed once."""
     if table.nbytes <= SMALL_BYTES:
         frame = table.frame.compute(scheduler="threads")
@@ -105,7 +105,7 @@ def _held(table: Table, on_cluster: bool) -> Frame:
     return table.frame
 
 
-def _checked_survey(table: Table, frame: Frame) -> Survey:
+def _checked_survey(table: FileTable, frame: Frame) -> Survey:
     found = survey(frame, table.columns, table.target)
     if not found.rows:
         raise InputError(f"{table.label} has no rows.")
@@ -128,7 +128,7 @@ def _check_target(target: Column, found: Survey, label: str) -> None:
         )
 
 
-def _usable_features(table: Table, found: Survey) -> list[Column]:
+def _usable_features(table: FileTable, found: Survey) -> list[Column]:
     features = [column for column in table.columns if column.name != table.target]
     if empty := [column.name for column in features if found.facts[column.name].missing == found.rows]:
         _warn(f"Left out, having no values: {listed(empty)}.")

@@ -59,7 +59,7 @@ class Form:
         return X
 
 
-def as_labels(values: Any) -> pd.Index:
+def _comparable(values: Any) -> pd.Index:
     """Values in a form that can be looked up, with one marker for every kind of missing value."""
     labels = np.array(values, dtype=object)
     labels[pd.isna(labels)] = np.nan
@@ -67,8 +67,8 @@ def as_labels(values: Any) -> pd.Index:
 
 
 def unique_levels(parts: Sequence[Any]) -> pd.Index:
-    found = [as_labels(pd.Series(part).unique()[: MAX_GROUPS + 1]) for part in parts]
-    levels = as_labels([]).append(found).astype(object).unique()
+    found = [_comparable(pd.Series(part).unique()[: MAX_GROUPS + 1]) for part in parts]
+    levels = _comparable([]).append(found).astype(object).unique()
     if len(levels) > MAX_GROUPS:
         raise InputError(f"by has more than {MAX_GROUPS:,} different values. Bin the column first.")
     return levels
@@ -77,4 +77,4 @@ def unique_levels(parts: Sequence[Any]) -> pd.Index:
 def level_codes(levels: pd.Index, values: Any) -> np.ndarray:
     """Each value's position in ``levels``, or -1."""
     codes, found = pd.factorize(pd.Series(values), use_na_sentinel=False)
-    return levels.get_indexer(as_labels(found))[codes]
+    return levels.get_indexer(_comparable(found))[codes]

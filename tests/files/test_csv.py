@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from daskconform.data.files import ReadOptions, check_text, csv_source, read_table, source, survey
+from daskconform.data.files import ReadOptions, check_text, csv_source, read_files, source, survey
 from daskconform.errors import DaskconformWarning, InputError
 
 CLEAN = """sold,city,rooms,area,garden,price
@@ -34,7 +34,7 @@ def read(tmp_path):
     def read(content, target="price", **options):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        table = read_table(str(path), ReadOptions(**options), target=target)
+        table = read_files(str(path), ReadOptions(**options), target=target)
         frame = table.frame.compute(scheduler="sync")
         assert (frame.dtypes == table.frame.dtypes).all()
         check_text(survey(frame, table.columns), table.columns, table.label)
@@ -222,7 +222,7 @@ def test_partitions_are_cut_between_rows(tmp_path, tiny_partitions, order, line_
     notes = ["plain", "two\nlines", 'a "quote", a comma', "é\n\nand, more\nlines", 'say, "hi"\nnow']
     frame = pd.DataFrame({"note": rng.choice(notes, 1000), "n": np.arange(1000.0), "price": rng.random(1000)})
     frame[order].to_csv(tmp_path / "notes.csv", index=False, lineterminator=line_end)
-    table = read_table(str(tmp_path / "notes.csv"), target="price")
+    table = read_files(str(tmp_path / "notes.csv"), target="price")
     assert table.frame.npartitions > 10
     assert_frame_equal(table.frame.compute(scheduler="sync").reset_index(drop=True), frame[order], check_exact=True)
 
@@ -230,21 +230,21 @@ def test_partitions_are_cut_between_rows(tmp_path, tiny_partitions, order, line_
 def test_compressed_file_is_read_in_parts_up_to_a_limit(tmp_path, tiny_partitions, monkeypatch):
     path = tmp_path / "table.csv.gz"
     path.write_bytes(gzip.compress(("n,price\n" + "".join(f"{n},1\n" for n in range(1000))).encode()))
-    frame = read_table(str(path)).frame
+    frame = read_files(str(path)).frame
     assert frame.npartitions > 3
     assert frame.compute().n.tolist() == list(range(1000))
     monkeypatch.setattr(csv_source, "LARGEST_COMPRESSED", 1000)
     with pytest.raises(InputError, match="compressed text"):
-        read_table(str(path))
+        read_files(str(path))
 
 
 def test_new_rows_are_read_as_the_training_rows_were(tmp_path):
     (tmp_path / "old.csv").write_text("sold;city;area;price\n31/01/2024;Bern;1,5;2\n")
     (tmp_path / "new.csv").write_text("AREA;extra;City;Sold\n1,250;x;;01/02/2024\n")
-    features = read_table(str(tmp_path / "old.csv")).columns[:-1]
-    frame = read_table(str(tmp_path / "new.csv"), like=features).frame.compute()
+    features = read_files(str(tmp_path / "old.csv")).columns[:-1]
+    frame = read_files(str(tmp_path / "new.csv"), like=features).frame.compute()
     assert list(frame) == ["sold", "city", "area"]
     assert (frame.sold[0], frame.area[0], frame.city.dtype) == (pd.Timestamp("2024-02-01"), 1.25, "str")
     (tmp_path / "new.csv").write_text("sold;area\n01/02/2024;1\n")
     with pytest.raises(InputError, match="no column 'city'"):
-        read_table(str(tmp_path / "new.csv"), like=features)
+        read_files(str(tmp_path / "new.csv"), like=features)

@@ -16,7 +16,7 @@ import xarray as xr
 import zarr
 from pandas.testing import assert_frame_equal
 
-from daskconform.data.files import Column, ReadOptions, check_text, read_table, source, survey
+from daskconform.data.files import Column, ReadOptions, check_text, read_files, source, survey
 from daskconform.errors import DaskconformWarning, InputError
 
 FRAME = pd.DataFrame(
@@ -29,7 +29,7 @@ FRAME = pd.DataFrame(
 
 
 def read(path, **options):
-    table = read_table(str(path), ReadOptions(**options))
+    table = read_files(str(path), ReadOptions(**options))
     frame = table.frame.compute(scheduler="sync")
     assert (frame.dtypes == table.frame.dtypes).all()
     return frame if "id" in options else frame.reset_index(drop=True)
@@ -60,7 +60,7 @@ def test_files_with_other_columns_are_refused(tmp_path, suffix):
 def test_partitions_are_small_whatever_the_row_groups(tmp_path, monkeypatch, row_group_size):
     monkeypatch.setattr(source, "PARTITION_BYTES", 400)
     FRAME.to_parquet(tmp_path / "a.parquet", row_group_size=row_group_size)
-    assert read_table(str(tmp_path)).frame.map_partitions(len).compute().max() <= 2 * 400 / 24
+    assert read_files(str(tmp_path)).frame.map_partitions(len).compute().max() <= 2 * 400 / 24
     assert_frame_equal(read(tmp_path), FRAME)
 
 
@@ -91,7 +91,7 @@ def test_parquet_types(tmp_path):
 
 def test_numbers_stored_as_text_in_parquet_are_not_categories(tmp_path):
     pd.DataFrame({"size": ["1.5", "2", "NA"]}).to_parquet(tmp_path / "a.parquet")
-    table = read_table(str(tmp_path))
+    table = read_files(str(tmp_path))
     with pytest.raises(InputError, match="--number size"):
         check_text(survey(table.frame, table.columns), table.columns, table.label)
     np.testing.assert_array_equal(read(tmp_path, number=("size",))["size"], [1.5, 2, np.nan])
@@ -157,11 +157,11 @@ def test_a_signed_web_address_stays_out_of_the_graph_and_of_messages(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://me:hunter2@127.0.0.1:{server.server_port}"
         try:
-            table = read_table(f"{address}/a.parquet?signature=hunter2")
+            table = read_files(f"{address}/a.parquet?signature=hunter2")
             with pytest.raises(InputError, match=r"b\.csv does not exist") as absent:
-                read_table(f"{address}/b.csv?signature=hunter2")
+                read_files(f"{address}/b.csv?signature=hunter2")
             with pytest.raises(InputError, match="holds credentials") as refused:
-                read_table(f"{address}/a.zarr")
+                read_files(f"{address}/a.zarr")
         finally:
             server.shutdown()
     assert_frame_equal(table.frame.compute(), FRAME)

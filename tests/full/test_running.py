@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
 import daskconform as dc
-from daskconform.engines.full import gathered, streamed
+from daskconform.engines.full import gathered, sifted
 from tests.full.literal import regression
 
 REFITTED = Ridge(solver="lsqr")
@@ -70,7 +70,7 @@ def test_a_dask_frame_keeps_its_index():
 @pytest.mark.parametrize("estimator", [Ridge(), make_pipeline(StandardScaler(), Ridge(300.0))])
 @pytest.mark.parametrize("room", [100, 10**6])
 def test_streaming_with_far_rows(estimator, room, monkeypatch):
-    monkeypatch.setattr(streamed, "_MOST_NEAR_ROWS", room)
+    monkeypatch.setattr(sifted, "_MOST_NEAR_ROWS", room)
     X, y, X_new = regression(1, 3000, 3, 6)
     X_new *= np.array([1, 1, 30, 300, 1500, 1e5])[:, None]
     whole = dc.full_conformal(estimator, X, y, X_new, alpha=[0.05, 0.5])
@@ -80,8 +80,8 @@ def test_streaming_with_far_rows(estimator, room, monkeypatch):
 
 
 def test_too_many_far_rows_are_refused(monkeypatch):
-    monkeypatch.setattr(streamed, "_MOST_NEAR_ROWS", 100)
-    monkeypatch.setattr(streamed, "MAX_FAR_ROWS", 2)
+    monkeypatch.setattr(sifted, "_MOST_NEAR_ROWS", 100)
+    monkeypatch.setattr(sifted, "MAX_FAR_ROWS", 2)
     X, y, X_new = regression(1, 3000, 3, 3)
     with pytest.raises(dc.TooLargeError, match="same units"):
         dc.full_conformal(Ridge(), *in_blocks(X, y, X_new * 1e3))
@@ -93,13 +93,13 @@ def test_streaming_keeps_few_rows(kind, monkeypatch):
     if kind == "discrete":
         X, y, X_new = np.sign(X), y.round(), np.sign(X_new)
     y = X[:, 0] if kind == "perfect" else y
-    whole, ends, sizes = dc.full_conformal(LinearRegression(), X, y, X_new), streamed.RidgeBand.ends, []
+    whole, ends, sizes = dc.full_conformal(LinearRegression(), X, y, X_new), sifted.RidgeBand.ends, []
 
     def watched(band, near, *more):
         sizes.append(len(near.rows))
         return ends(band, near, *more)
 
-    monkeypatch.setattr(streamed.RidgeBand, "ends", watched)
+    monkeypatch.setattr(sifted.RidgeBand, "ends", watched)
     assert_same(dc.full_conformal(LinearRegression(), *in_blocks(X, y, X_new)), whole)
     assert 0 < max(sizes) < (4096 if kind == "discrete" else 50)
 

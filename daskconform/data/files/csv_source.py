@@ -23,7 +23,7 @@ from daskconform.data.files.csv_sniffing import (
     sniff_columns,
     sniff_dialect,
 )
-from daskconform.data.files.locations import File, Location
+from daskconform.data.files.locations import File, Listing
 from daskconform.data.files.options import ReadOptions, listed, matches, quoted, tidy
 from daskconform.data.files.values import ISO, Column
 from daskconform.errors import InputError
@@ -169,9 +169,9 @@ class CsvPiece:
 class CsvSource:
     """One or more CSV files with the same header."""
 
-    def __init__(self, location: Location, options: ReadOptions, wanted: Sequence[str]) -> None:
+    def __init__(self, listing: Listing, options: ReadOptions, wanted: Sequence[str]) -> None:
         self.options = options
-        self.files = [file for file in location.files if file.size] or location.files
+        self.files = [file for file in listing.files if file.size] or listing.files
         first = self.files[0]
         self.lines = first_lines(first, options.encoding)
         if not any(line.strip() for line in self.lines[options.skip_rows or 0 :]):

@@ -74,7 +74,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Location:
+class Listing:
     """The files of one table, in the order of its rows."""
 
     label: str
@@ -104,14 +104,14 @@ def without_secrets(text: str) -> str:
     return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
-def locate(source: str) -> Location:
+def locate(source: str) -> Listing:
     """List the files of `source`, and tell their format."""
     label = without_secrets(source)
     with reading(label):
         is_web = source.startswith(("http://", "https://"))
         if is_web and _suffix(urlsplit(source).path) != ".zarr":
             file = _download(source, label)
-            return Location(label, _format_of(file), [file])
+            return Listing(label, _format_of(file), [file])
         if re.search(r"://[^/@:]*:\S*@", source) or (is_web and label != source):
             raise InputError(
                 f"The URL of {label} holds credentials, which would travel to the scheduler with every task. "
@@ -127,9 +127,9 @@ def locate(source: str) -> Location:
             return _table_in(filesystem, found, root, label, chosen=True)
         if not is_web and filesystem.isfile(path):
             file = File(filesystem.unstrip_protocol(path), label, filesystem.size(path))
-            return Location(label, _format_of(file), [file])
+            return Listing(label, _format_of(file), [file])
         if is_web or any(filesystem.exists(f"{path}/{mark}") for mark in _ZARR_MARKS):
-            return Location(label, "zarr", [File(filesystem.unstrip_protocol(path), label)])
+            return Listing(label, "zarr", [File(filesystem.unstrip_protocol(path), label)])
         try:
             # Unlike `isfile` and `find`, this tells a refusal from an absence.
             filesystem.info(path)
@@ -140,7 +140,7 @@ def locate(source: str) -> Location:
 
 def _table_in(
     filesystem: fsspec.AbstractFileSystem, found: dict[str, dict], root: str, label: str, *, chosen: bool
-) -> Location:
+) -> Listing:
     """Pick the table's files from a listing. A glob has `chosen` them; a folder may hold other files too."""
     files = [
         File(url := filesystem.unstrip_protocol(path), url.removeprefix("file://"), _size(filesystem, info))
@@ -156,7 +156,7 @@ def _table_in(
     formats = {_FORMATS[_suffix(file.url)] for file in tables} or {_format_of(files[0])}
     if len(formats) > 1:
         raise InputError(f"{label} has both CSV and Parquet files. Choose with a glob, such as '*.parquet'.")
-    return Location(label, formats.pop(), files, root)
+    return Listing(label, formats.pop(), files, root)
 
 
 def _size(filesystem: fsspec.AbstractFileSystem, info: dict) -> int:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from daskconform.data.files import source, values
-from daskconform.data.files.locations import File, Location
+from daskconform.data.files.locations import File, Listing
 from daskconform.data.files.options import listed, option, quoted, tidy
 from daskconform.data.files.values import Column
 from daskconform.errors import DaskconformWarning, InputError
@@ -76,9 +76,9 @@ class _Footer:
 class ParquetSource:
     """One or more Parquet files, with the keys of folders named `key=value` as further columns."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, listing: Listing) -> None:
         with ThreadPoolExecutor(16) as pool:
-            footers = list(pool.map(lambda file: _footer(file, location.root), location.files))
+            footers = list(pool.map(lambda file: _footer(file, listing.root), listing.files))
         self.footers = [footer for footer in footers if any(rows for rows, _ in footer.row_groups)] or footers[:1]
         first = self.footers[0]
         self.fields = [*first.schema.names, *first.folder_keys]

@@ -1,4 +1,4 @@
-"""What each file format offers to `read_table`."""
+"""What each file format offers to `read_files`."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskconform.data.files.csv_source import CsvSource
-from daskconform.data.files.locations import Location, locate, reading
+from daskconform.data.files.locations import Listing, locate, reading
 from daskconform.data.files.options import ReadOptions, listed, matches, option, quoted
 from daskconform.data.files.parquet_source import ParquetSource
 from daskconform.data.files.source import Piece, Source
@@ -24,7 +24,7 @@ _KIND_OPTIONS: dict[Kind, str] = {"code": "text", "number": "number", "date": "d
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """A lazy table.
 
     Attributes
@@ -46,14 +46,14 @@ class Table:
     nbytes: int
 
 
-def read_table(
+def read_files(
     path: str,
     options: ReadOptions | None = None,
     *,
     target: str | None = None,
     like: Sequence[Column] | None = None,
     needs_id: bool = True,
-) -> Table:
+) -> FileTable:
     """Open CSV, Parquet or Zarr data: a file, folder, glob or URL.
 
     The rows come in the same order on every pass. Names match whatever their padding and case.
@@ -68,11 +68,11 @@ def read_table(
         Whether it is an error that the `id` column is absent.
     """
     options = options or ReadOptions()
-    location = locate(path)
+    listing = locate(path)
     wanted = [column.name for column in like or []] + [name for name in (target, options.id) if name]
-    with reading(location.label):
-        source = _open(location, options, wanted)
-        names = _Names(source, location.label)
+    with reading(listing.label):
+        source = _open(listing, options, wanted)
+        names = _Names(source, listing.label)
         if options.id and not needs_id and not matches(options.id, source.names):
             options = replace(options, id=None)
         target = target and names.find(target, "--target")
@@ -87,17 +87,17 @@ def read_table(
             chosen[position] = Column(source.names[position], "id")
         pieces, nbytes = source.pieces(list(chosen))
     if not pieces:
-        raise InputError(f"{location.label} has no rows.")
+        raise InputError(f"{listing.label} has no rows.")
     reader = _PartitionReader(chosen, options)
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_map(reader, pieces, meta=reader.empty(), label="read", enforce_metadata=False)
-    return Table(location.label, frame, columns, target, nbytes)
+    return FileTable(listing.label, frame, columns, target, nbytes)
 
 
-def _open(location: Location, options: ReadOptions, wanted: list[str]) -> Source:
-    if location.format == "csv":
-        return CsvSource(location, options, wanted)
-    return ParquetSource(location) if location.format == "parquet" else ZarrSource(location)
+def _open(listing: Listing, options: ReadOptions, wanted: list[str]) -> Source:
+    if listing.format == "csv":
+        return CsvSource(listing, options, wanted)
+    return ParquetSource(listing) if listing.format == "parquet" else ZarrSource(listing)
 
 
 class _Names:

@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from daskconform.data.files import source, values
-from daskconform.data.files.locations import File, Location, reading
+from daskconform.data.files.locations import File, Listing, reading
 from daskconform.data.files.options import option, quoted, tidy
 from daskconform.data.files.values import Column
 from daskconform.errors import InputError
@@ -42,8 +42,8 @@ class ZarrPiece:
 class ZarrSource:
     """Columns are named after their arrays, the labels of a second dimension, or positions: `X_0`, or `0`."""
 
-    def __init__(self, location: Location) -> None:
-        (self.file,) = location.files
+    def __init__(self, listing: Listing) -> None:
+        (self.file,) = listing.files
         with reading(self.file.label):
             arrays = _open(self.file.url)
             across = {array.dims[1] for array in arrays.values() if len(getattr(array, "dims", ())) == 2}

@@ -41,7 +41,7 @@ FarEnds = dict[int, np.ndarray]
 """The ends of the new rows, by position, that lie too far out for the rows near the threshold to decide."""
 
 
-class StreamedEngine:
+class SiftedEngine:
     name = "linear"
 
     def __init__(self, question: Question, table: Table, new: Table, spec: LinearSpec) -> None:
