@@ -32,6 +32,11 @@ def listed(refs: Sequence[Ref]) -> Ref:
     return Task(None, _as_list, *refs)
 
 
+def named(refs: Mapping[str, Ref]) -> Ref:
+    """One argument that becomes the dict of the values."""
+    return Task(None, dict, Task(None, zip, list(refs), listed(list(refs.values()))))
+
+
 def _as_list(*values: Any) -> list[Any]:
     return list(values)
 

@@ -20,7 +20,7 @@ from daskconform.engines.full.rows import Probes, Search, answer_rows, shared_pa
 from daskconform.engines.full.scale import Scale
 from daskconform.engines.full.shortcuts import Parts
 from daskconform.engines.reader import Reader
-from daskconform.engines.refit.engine import BATCHES_PER_THREAD, LARGEST_BATCH
+from daskconform.engines.refit.engine import BATCHES_PER_THREAD, LARGEST_BATCH, even_batch
 from daskconform.graph.context import fitting
 from daskconform.graph.resources import Resources
 from daskconform.graph.run import Run
@@ -73,12 +73,10 @@ class GatheredEngine:
         return 3 * self.table.nbytes
 
     def _at_once(self, resources: Resources) -> int | None:
-        """How many tasks there is memory for, if that is fewer than the threads."""
-        count = (resources.memory - self.table.nbytes) // max(self._task_bytes(), 1) * resources.workers
-        return max(count, 1) if resources.known and count < resources.threads else None
+        return resources.tasks_at_once(self.table.nbytes, self._task_bytes())
 
     def _rows_a_task(self, rows: int, resources: Resources) -> int:
-        even = math.ceil(rows / (BATCHES_PER_THREAD * max(resources.threads, 2 * resources.cluster)))
+        even = even_batch(rows, resources)
         least = min(_PATHS_A_TASK, math.ceil(rows / (2 * resources.threads))) * self._shares_path
         return max(min(even, LARGEST_BATCH // self._fits_a_row), least, math.ceil(rows / _MOST_TASKS), 1)
 

@@ -2,23 +2,19 @@
 
 import itertools
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from daskconform.data.block import Block, take_rows
-from daskconform.engines.fits import Note, Recipe, cause_of
-from daskconform.engines.reader import MODELS, Outcome
+from daskconform.engines.fits import Recipe
+from daskconform.engines.reader import Outcome
 from daskconform.engines.refit.builder import Builder, build
-from daskconform.engines.refit.model import Model, Prefix, describe, fit_prefixes, fit_unit
-from daskconform.engines.refit.parts import Models, Rows, Tile
+from daskconform.engines.refit.endings import Fit, as_outcome, failed, use
+from daskconform.engines.refit.model import Prefix, fit_prefixes, fit_unit
+from daskconform.engines.refit.parts import Rows
 from daskconform.engines.refit.pool import Pool
 from daskconform.engines.refit.saved import load_tiles, notes_of, save_tiles
 from daskconform.engines.refit.sharing import Unit
-from daskconform.errors import DaskconformError
 from daskconform.graph.context import fitting, stop_if_cancelled
 from daskconform.store.checkpoints import Checkpoints
 
@@ -37,13 +33,6 @@ class Batch:
         return sum(len(unit.variants) for _, unit in self.jobs)
 
 
-@dataclass
-class Fit:
-    note: Note
-    values: dict[str, tuple[np.ndarray, np.ndarray]]  # positions and predictions, by target
-    model: Model | None = None
-
-
 SharedPrefix = tuple[int, dict[int, Prefix]]
 
 
@@ -51,10 +40,8 @@ def fit_shared_prefix(
     recipe: Recipe, pool: Pool, fold: int, unit: Unit, depth: int, *shorter: SharedPrefix
 ) -> SharedPrefix:
     """First steps that several batches need. If they fail, each batch meets the error and names its candidate."""
-    known, numbers = (
-        {number: prefix for _, found in shorter for number, prefix in found.items()},
-        unit.prefixes[:depth],
-    )
+    known = {number: prefix for _, found in shorter for number, prefix in found.items()}
+    numbers = unit.prefixes[:depth]
     try:
         with fitting():
             prefix = fit_prefixes(build(recipe, unit.variants[0]), numbers, *pool.training_rows(recipe, fold), known)
@@ -118,46 +105,6 @@ def _fit_jobs(
             else:
                 sample = None if targets else take_rows(pool.X, slice(1)), pool.y[:1]
                 yield [use(recipe, m, v, fold, rows, sample) for v, m in zip(unit.variants, models, strict=True)]
-
-
-def failed(recipe: Recipe, what: str, variant: int, fold: int, error: Exception, X: Any = None) -> Fit:
-    named = isinstance(error, DaskconformError) and what == "The prediction"
-    failure = error if named else recipe.failure(what, variant, fold, cause_of(error), X)
-    if not recipe.exclude:
-        raise failure from (error.__cause__ if named else error)
-    return Fit(Note(fold, variant, error=str(failure)), {})
-
-
-def use(recipe: Recipe, model: Model, variant: int, fold: int, rows: dict[str, Rows], sample: tuple[Any, Any]) -> Fit:
-    what = "The prediction"
-    try:
-        values = {name: (own.positions, own.predict(recipe, model, variant, fold)) for name, own in rows.items()}
-        seen = [found for _, found in values.values()] or _probe(recipe, model, *sample)
-        what = "The complexity"
-        note = describe(recipe, model, Note(fold, variant, single=any(v.dtype == np.float32 for v in seen)))
-    except Exception as error:
-        return failed(recipe, what, variant, fold, error)
-    return Fit(note, values, None if rows else model)
-
-
-def _probe(recipe: Recipe, model: Model, X: Any, y: Any) -> list[np.ndarray]:
-    """One prediction, for its precision. Any real failure is met, and named, when rows are predicted."""
-    try:
-        return [model.read(recipe.response, X, y, {})]
-    except Exception:
-        return []
-
-
-def as_outcome(fits: Sequence[Fit]) -> Outcome:
-    parts: dict[str, list[Any]] = defaultdict(list)
-    for fold, group in itertools.groupby([fit for fit in fits if not fit.note.error], key=lambda fit: fit.note.fold):
-        own = list(group)
-        variants = np.array([fit.note.variant for fit in own])
-        for name, (positions, _) in own[0].values.items():
-            parts[name].append(Tile(fold, variants, positions, np.stack([fit.values[name][1] for fit in own])))
-        if own[0].model is not None:
-            parts[MODELS].append(Models(fold, variants, [fit.model for fit in own if fit.model is not None]))
-    return Outcome(dict(parts), [fit.note for fit in fits])
 
 
 def _joined(outcomes: Sequence[Outcome]) -> Outcome:

@@ -8,19 +8,25 @@ from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task
 from dask.utils import format_bytes
 
 from daskconform.data.table import Table
 from daskconform.engines.fits import PANEL, Fits, Note
 from daskconform.engines.fitted import Fitted, by_panel
 from daskconform.engines.refit.batch import Batch, fit_batch, fit_shared_prefix
+from daskconform.engines.refit.endings import died
 from daskconform.engines.refit.pool import Pool
-from daskconform.engines.refit.predicting import gather_notes, predict_blocks, predictions_bytes, stores_predictions
-from daskconform.engines.refit.saved import add_records
+from daskconform.engines.refit.predicting import (
+    gather_notes,
+    predict_blocks,
+    predicting_steps,
+    predictions_bytes,
+    stores_predictions,
+)
+from daskconform.engines.refit.saved import resume
 from daskconform.engines.refit.sharing import Unit, plan_units
 from daskconform.graph.resources import Resources
-from daskconform.graph.stage import Ref, Stage, listed
+from daskconform.graph.stage import Ref, Stage, named
 from daskconform.graph.steps import Step, require_room
 from daskconform.graph.sweep import whole_table
 from daskconform.store.checkpoints import Checkpoints
@@ -78,8 +84,7 @@ class RefitEngine:
                 units = self._units[own.tobytes()]
                 jobs += [(fold, unit) for unit in units if not done or (fold, unit.variants[0]) not in done]
             panels.append((panel, jobs))
-        threads = max(resources.threads, 2) if resources.cluster else resources.threads
-        size = min(largest, math.ceil(sum(len(jobs) for _, jobs in panels) / (BATCHES_PER_THREAD * threads)))
+        size = min(largest, even_batch(sum(len(jobs) for _, jobs in panels), resources))
         batches = []
         for panel, jobs in panels:
             edges = np.linspace(0, len(jobs), math.ceil(len(jobs) / max(size, 1)) + 1).astype(int).tolist()
@@ -106,9 +111,7 @@ class RefitEngine:
         fits = sum(len(batch.jobs) for batch in batches) * (1 if self.fits.recipe.spread is None else 2)
         steps.append(Step("fitting", len(batches), int(pool + task), fits))
         if not self._predicts_in_batch(resources):
-            waves = math.ceil(fits / _wave_fits(resources))
-            for name, target in self.fits.targets.items():
-                steps.append(Step.reading("predicting", target, waves, counted=name == "held_out", estimate=True))
+            steps += predicting_steps(self.fits, math.ceil(fits / _wave_fits(resources)))
         return steps
 
     def fit(self, fitted: Fitted, variants: np.ndarray) -> None:
@@ -121,9 +124,7 @@ class RefitEngine:
             return
         if self.name not in fitted.memo:
             fitted.memo[self.name] = self._gather(fitted, together)
-        pool, task = self._memory(run.resources)
-        at_once = int((run.resources.memory - pool) // max(task, 1)) * run.resources.workers
-        limit = max(at_once, 1) if run.resources.known and at_once < run.resources.threads else len(batches)
+        limit = run.resources.tasks_at_once(*self._memory(run.resources)) or len(batches)
         if together:
             self._fit_in_waves(fitted, batches, limit, checkpoints)
             return
@@ -152,12 +153,9 @@ class RefitEngine:
             pool = stage.add(Pool.of_all, fitted.recipe, whole)
         else:
             blocks = range(table.blocks if self.fits.recipe.training.used else 1)
-            pool = stage.add(
-                Pool.join, *(stage.add(Pool.of_used, fitted.recipe, stage.block(table, i)) for i in blocks)
-            )
-        return stage.keep([pool])[0], Task(
-            None, dict, Task(None, zip, list(targets), listed(list(targets.values())))
-        ) if together else None
+            used = [stage.add(Pool.of_used, fitted.recipe, stage.block(table, i)) for i in blocks]
+            pool = stage.add(Pool.join, *used)
+        return stage.keep([pool])[0], named(targets) if together else None
 
     def _run(
         self, fitted: Fitted, batches: Sequence[Batch], checkpoints: Checkpoints | None
@@ -177,7 +175,8 @@ class RefitEngine:
         suspects = [batch for batch, outcome in zip(batches, outcomes, strict=True) if outcome is None]
         failed: list[Note] = []
         if suspects and len(batches) == 1 and len(batches[0].jobs) == 1:
-            return [], self._blame(*batches[0].jobs[0])
+            fold, unit = batches[0].jobs[0]
+            return [], [died(self.fits.recipe, variant, fold).note for variant in unit.variants]
         # Dask blames all that ran on a dying worker. Each suspect runs again alone, halved until one fit is left.
         for batch in suspects:
             half = len(batch.jobs) // 2
@@ -186,29 +185,11 @@ class RefitEngine:
                 kept, failed = kept + more, failed + notes
         return kept, failed
 
-    def _blame(self, fold: int, unit: Unit) -> list[Note]:
-        recipe = self.fits.recipe
-        cause = "its worker died each time that it ran, as when a fit crashes or needs more memory than there is"
-        failures = [recipe.failure("The fit", variant, fold, cause) for variant in unit.variants]
-        if not recipe.exclude:
-            raise failures[0]
-        return [Note(fold, variant, str(failure)) for variant, failure in zip(unit.variants, failures, strict=True)]
 
-
-def resume(fitted: Fitted) -> tuple[Checkpoints | None, set[tuple[int, int]]]:
-    """Where to save the next round of fits, and the (fold, variant) of those that are there, now in ``fitted``."""
-    checkpoints = fitted.run.next_checkpoints("fits")
-    if checkpoints is None:
-        return None, set()
-    done: set[tuple[int, int]] = set()
-    records = []
-    for record in checkpoints.records():
-        fits = {(note[0], note[1]) for note in record["notes"]}
-        if not fits & done:  # a run that was taken over may have saved the same fits in other company
-            done |= fits
-            records.append(record)
-    add_records(fitted, checkpoints, records)
-    return checkpoints, done
+def even_batch(jobs: int, resources: Resources) -> int:
+    """The size of batch that shares the jobs out evenly. A cluster with one thread may yet grow."""
+    threads = max(resources.threads, 2) if resources.cluster else resources.threads
+    return math.ceil(jobs / (BATCHES_PER_THREAD * threads))
 
 
 def _wave_fits(resources: Resources) -> int:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from daskconform.data.block import Block
-from daskconform.engines.fits import Note, Recipe
+from daskconform.engines.fits import Fits, Note, Recipe
 from daskconform.engines.fitted import Fitted
 from daskconform.engines.reader import MODELS, Outcome
-from daskconform.engines.refit.parts import Models, Rows, Tile
-from daskconform.engines.refit.saved import add_records, save_tiles
+from daskconform.engines.refit.parts import Rows, Tile
+from daskconform.engines.refit.saved import SavedRows, add_records, save_tiles
 from daskconform.graph.context import fitting, stop_if_cancelled
 from daskconform.graph.run import Run
 from daskconform.graph.stage import Ref
+from daskconform.graph.steps import Step
 from daskconform.store.checkpoints import Checkpoints
 
 
@@ -29,66 +30,86 @@ def stores_predictions(fitted: Fitted, target: str) -> bool:
     return target == "held_out" and nbytes <= min(run.resources.total_memory // 4, 2**28 * run.resources.workers)
 
 
+def predicting_steps(fits: Fits, waves: int) -> list[Step]:
+    """A pass over each target for each wave of models."""
+    return [
+        Step.reading("predicting", table, waves, counted=target == "held_out", estimate=True)
+        for target, table in fits.targets.items()
+    ]
+
+
 def predict_blocks(
     fitted: Fitted, panel: int, outcomes: Sequence[Ref], notes: list[Note], checkpoints: Checkpoints | None
 ) -> None:
     """Add fitted models (outcomes of one panel, with their notes) to ``fitted``, as whatever suits each target."""
-    run, files, errors = fitted.run, {}, dict[int, str]()
-    for target, table in fitted.fits.targets.items():
-        predictions = fitted.predictions(target)
+    files: dict[str, list[SavedRows]] = {}
+    failures: list[Note] = []
+    for target in fitted.fits.targets:
         if not stores_predictions(fitted, target):
             for outcome in outcomes:
-                predictions.add(panel, outcome)
-            continue
-        stage = run.stage("predicting")
-        common = fitted.recipe, target, checkpoints, *outcomes
-        tiles = [stage.add(_predict, stage.block(table, i), *common) for i in range(table.blocks)]
-        kept = stage.keep([*tiles, *(stage.add(getattr, tile, "notes", weight=0) for tile in tiles)])
-        errors |= {note.variant: note.error for found in run.fetch(kept[len(tiles) :]) for note in found}
-        if checkpoints is None:
-            for block in range(table.blocks):
-                predictions.add(panel, kept[block], block)
+                fitted.predictions(target).add(panel, outcome)
+        elif checkpoints is None:
+            failures += _keep_predictions(fitted, target, panel, outcomes)
         else:
-            names = [saved.file for saved in run.fetch(kept[: len(tiles)])]
-            files[target] = list(zip(table.bounds[:-1].tolist(), table.bounds[1:].tolist(), names, strict=True))
+            files[target], failed = _save_predictions(fitted, target, outcomes, checkpoints)
+            failures += failed
     if fitted.fits.keep_models:
         for outcome in outcomes:
             fitted.new.add(panel, outcome)
+    errors = {note.variant: note.error for note in failures}
     notes = [note._replace(error=note.error or errors.get(note.variant)) for note in notes]
     if checkpoints is None:
         fitted.notes.add(notes)
     else:
-        checkpoints.save_record(record := {"notes": notes, "files": files})
+        record = {"notes": notes, "files": files}
+        checkpoints.save_record(record)
         add_records(fitted, checkpoints, [record])
 
 
-class _Saved(Outcome):
-    file: str
+def _keep_predictions(fitted: Fitted, target: str, panel: int, outcomes: Sequence[Ref]) -> list[Note]:
+    """Leave each block's predictions on the workers. Returns the notes of those that failed."""
+    stage, table = fitted.run.stage("predicting"), fitted.fits.targets[target]
+    tiles = [stage.add(_predict, stage.block(table, i), fitted.recipe, target, *outcomes) for i in range(table.blocks)]
+    kept = stage.keep([*tiles, *(stage.add(_notes, tile, weight=0) for tile in tiles)])
+    for block in range(table.blocks):
+        fitted.predictions(target).add(panel, kept[block], block)
+    return [note for notes in fitted.run.fetch(kept[table.blocks :]) for note in notes]
 
 
-def _predict(block: Block, recipe: Recipe, target: str, checkpoints: Checkpoints | None, *outcomes: Outcome) -> Outcome:
+def _save_predictions(
+    fitted: Fitted, target: str, outcomes: Sequence[Ref], checkpoints: Checkpoints
+) -> tuple[list[SavedRows], list[Note]]:
+    """Write each block's predictions to the store. Returns their files, and the notes of those that failed."""
+    stage, table = fitted.run.stage("predicting"), fitted.fits.targets[target]
+    common = checkpoints, fitted.recipe, target, *outcomes
+    saved = stage.gather([stage.add(_predict_and_save, stage.block(table, i), *common) for i in range(table.blocks)])
+    return [rows for rows, _ in saved], [note for _, notes in saved for note in notes]
+
+
+def _predict_and_save(
+    block: Block, checkpoints: Checkpoints, recipe: Recipe, target: str, *outcomes: Outcome
+) -> tuple[SavedRows, Sequence[Note]]:
+    predicted = _predict(block, recipe, target, *outcomes)
+    return (block.start, block.stop, save_tiles(checkpoints, predicted.parts[target])), predicted.notes
+
+
+def _predict(block: Block, recipe: Recipe, target: str, *outcomes: Outcome) -> Outcome:
     tiles, rows = [], dict[int, Rows]()
     errors: dict[int, str] | None = {} if recipe.exclude else None
     parts: list[Any] = [part for outcome in outcomes for part in outcome.parts.get(MODELS, ())]
     with fitting():
-        models: Models
         for models in parts:
             stop_if_cancelled()
             if models.fold not in rows:
                 rows = {models.fold: Rows.of_target(recipe, target, block, models.fold)}
             own = rows[models.fold]
             tiles.append(Tile(models.fold, models.variants, own.positions, models.predict(recipe, own, errors)))
-    notes = [Note(0, variant, error) for variant, error in (errors or {}).items()]
-    if checkpoints is None:
-        return Outcome({target: tiles}, notes)
-    saved = _Saved({}, notes)
-    saved.file = save_tiles(checkpoints, tiles)
-    return saved
+    return Outcome({target: tiles}, [Note(0, variant, error) for variant, error in (errors or {}).items()])
 
 
 def gather_notes(run: Run, outcomes: Sequence[Ref]) -> list[Note]:
     if run.client is None:
-        return [note for outcome in outcomes for note in outcome.notes]
+        return _notes(*outcomes)
     stage = run.stage("collecting")
     found = stage.gather([stage.add(_notes, *outcomes[i : i + 16]) for i in range(0, len(outcomes), 16)])
     return [note for notes in found for note in notes]

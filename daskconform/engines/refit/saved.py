@@ -17,6 +17,9 @@ from daskconform.store.checkpoints import Checkpoints
 
 _FIELDS = ("fold", "variants", "positions", "values")
 
+SavedRows = tuple[int, int, str]
+"""Where a run of rows starts and stops, and the file of its predictions."""
+
 
 def save_tiles(checkpoints: Checkpoints, tiles: Sequence[Any]) -> str:
     arrays = {f"{i}-{name}": np.asarray(getattr(tile, name)) for i, tile in enumerate(tiles) for name in _FIELDS}
@@ -30,15 +33,33 @@ def load_tiles(checkpoints: Checkpoints, target: str, file: str) -> Outcome:
 
 
 def notes_of(record: dict[str, Any]) -> list[Note]:
-    return [Note(*note[:-1], tuple(note[-1])) for note in record["notes"]]  # type: ignore[call-arg]
+    notes = map(Note._make, record["notes"])
+    return [note._replace(penalty=tuple(note.penalty)) for note in notes]  # JSON has made it a list
+
+
+def resume(fitted: Fitted) -> tuple[Checkpoints | None, set[tuple[int, int]]]:
+    """Where to save the next round of fits, and the (fold, variant) of those that are there, now in ``fitted``."""
+    checkpoints = fitted.run.next_checkpoints("fits")
+    if checkpoints is None:
+        return None, set()
+    done: set[tuple[int, int]] = set()
+    records = []
+    for record in checkpoints.records():
+        fits = {(note.fold, note.variant) for note in notes_of(record)}
+        if not fits & done:  # a run that was taken over may have saved the same fits in other company
+            done |= fits
+            records.append(record)
+    add_records(fitted, checkpoints, records)
+    return checkpoints, done
 
 
 def add_records(fitted: Fitted, checkpoints: Checkpoints, records: Sequence[dict[str, Any]]) -> None:
     """Make saved predictions readable. Small ones are loaded once; large ones by each task that needs them."""
     stage, loads, notes = fitted.run.stage("loading saved work"), [], []
     for record in records:
-        notes += notes_of(record)
-        panel = record["notes"][0][1] // PANEL
+        own = notes_of(record)
+        notes += own
+        panel = own[0].variant // PANEL
         for target, files in record["files"].items():
             predictions, bounds = fitted.predictions(target), fitted.fits.targets[target].bounds
             for start, stop, file in files:

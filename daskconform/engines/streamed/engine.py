@@ -13,11 +13,12 @@ from sklearn.frozen import FrozenEstimator
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitted import Fitted, by_panel
 from daskconform.engines.introspection import classifies
-from daskconform.engines.refit.batch import Fit, as_outcome, failed
 from daskconform.engines.refit.builder import build
-from daskconform.engines.refit.engine import RefitEngine, resume
+from daskconform.engines.refit.endings import Fit, as_outcome, failed
+from daskconform.engines.refit.engine import RefitEngine
 from daskconform.engines.refit.leaving_out import addresses_columns
-from daskconform.engines.refit.predicting import predict_blocks
+from daskconform.engines.refit.predicting import predict_blocks, predicting_steps
+from daskconform.engines.refit.saved import resume
 from daskconform.engines.streamed.scratch import MORE_DISK, free_disk, scratch_space
 from daskconform.engines.streamed.shuffle import Shuffle, load_bytes, stretches
 from daskconform.engines.streamed.survey import Questions
@@ -127,12 +128,9 @@ class StreamedEngine:
         fits = len(variants) * recipe.training.count * (1 if recipe.spread is None else 2)
         dealing = 3 * max(table.block_bytes, load_bytes(resources))
         return [
-            Step("shuffling", shuffles * len(stretches(table, resources)), dealing, 0, shuffles, True),
-            Step("training", min(fits, waves * resources.threads), task, fits, 0, True),
-            *(
-                Step.reading("predicting", target, waves, counted=name == "held_out", estimate=True)
-                for name, target in self.fits.targets.items()
-            ),
+            Step("shuffling", shuffles * len(stretches(table, resources)), dealing, passes=shuffles, estimate=True),
+            Step("training", min(fits, waves * resources.threads), task, fits=fits, estimate=True),
+            *predicting_steps(self.fits, waves),
         ]
 
     def fit(self, fitted: Fitted, variants: np.ndarray) -> None:

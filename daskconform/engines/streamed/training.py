@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from daskconform.engines.fits import Note, Recipe
+from daskconform.engines.fits import Recipe
 from daskconform.engines.fitted import Fitted
-from daskconform.engines.refit.batch import Fit, failed, use
+from daskconform.engines.refit.endings import Fit, died, failed, use
 from daskconform.engines.streamed.scratch import Lost
 from daskconform.engines.streamed.shuffle import Dealt, Piece, Shuffle
 from daskconform.engines.streamed.trainee import Trainee
@@ -109,11 +109,14 @@ def _round(fitted: Fitted, shuffle: Shuffle, chosen: Sequence[Group], groups: Se
     before = _workers(run)
     refs = stage.keep(tasks, survive_kills=True)
     outcomes = iter(run.fetch([ref for ref in refs if ref is not None]))
-    died = bool(before - _workers(run))
+    worker_left = bool(before - _workers(run))
     for group, ref in zip(chosen, refs, strict=True):
         after = Group(group.fold, group.fits, group.buckets) if ref is None else next(outcomes)
-        stuck = after.buckets == group.buckets
-        group.setbacks, group.deaths = (group.setbacks + 1, group.deaths + (died or ref is None)) if stuck else (0, 0)
+        if after.buckets == group.buckets:
+            group.setbacks += 1
+            group.deaths += worker_left or ref is None
+        else:
+            group.setbacks = group.deaths = 0
         group.fits, group.buckets, group.lost = after.fits, after.buckets, after.lost
         group.ended += after.ended
         group.waiting += after.waiting
@@ -129,9 +132,4 @@ def _give_up(recipe: Recipe, group: Group) -> Fit:
             f"Streamed's shuffled rows could not be read back from the worker {group.lost}, {_HOPELESS} times in a "
             "row. Check that the workers can reach each other, and that nothing empties their local directories."
         )
-    variant = group.fits.pop().variant
-    cause = "a worker died each time that it ran, as when a fit crashes or needs more memory than there is"
-    failure = recipe.failure("The fit", variant, group.fold, cause)
-    if not recipe.exclude:
-        raise failure
-    return Fit(Note(group.fold, variant, str(failure)), {})
+    return died(recipe, group.fits.pop().variant, group.fold)
