@@ -27,18 +27,13 @@ class PerBlock(Protocol):
     def for_block(self, stage: "Stage", index: int) -> Ref: ...
 
 
-def listed(refs: Sequence[Ref]) -> Ref:
-    """One argument that becomes the list of the values."""
-    return Task(None, _as_list, *refs)
-
-
 def named(refs: Mapping[str, Ref]) -> Ref:
     """One argument that becomes the dict of the values."""
-    return Task(None, dict, Task(None, zip, list(refs), listed(list(refs.values()))))
+    return Task(None, _as_dict, list(refs), *refs.values())
 
 
-def _as_list(*values: Any) -> list[Any]:
-    return list(values)
+def _as_dict(names: Sequence[str], *values: Any) -> dict[str, Any]:
+    return dict(zip(names, values, strict=True))
 
 
 class Stage:
@@ -54,7 +49,7 @@ class Stage:
         self._sources: dict[int, Any] = {}
 
     def add(self, function: Callable[..., Any], *arguments: Any, weight: int = 1) -> Ref:
-        """Arguments may be refs. A ref inside a list or another object is not resolved: see ``listed``."""
+        """Arguments may be refs. A ref inside a list or another object is not resolved: see ``named``."""
         key = (f"{function.__name__.strip('_<>')}-{self._token}", len(self.tasks))
         self.tasks[key] = Task(key, call_within, self.context, function, *arguments)
         if weight:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-#: The first probes, in scales on each side of the prediction. Trees do accept far values.
+# The first probes, in scales on each side of the prediction. Trees do accept far values.
 FIRST_STEPS = (0.6, 1.2, 2.0, 4.0, 10.0, 100.0, 10_000.0)
-#: While the outermost probe is accepted the search widens to these. If the last is accepted, so is infinity.
+# While the outermost probe is accepted the search widens to these. If the last is accepted, so is infinity.
 WIDER_STEPS = (1e6, 1e8)
-#: How many probes interpolation may cost beyond plain bisection.
+# How many probes interpolation may cost beyond plain bisection.
 _SPARE_PROBES = 3
-#: Of the width asked for. No first probe is a whole number of such steps out.
+# Of the width asked for. No first probe is a whole number of such steps out.
 _STEP = math.pi / 3.15
 
 Margin = Callable[[float], float]

@@ -1,8 +1,6 @@
 """The stages of full conformal for estimators that need all the training rows in one place."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -15,8 +13,9 @@ from daskconform.data.block import Block
 from daskconform.data.table import Table
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
-from daskconform.engines.full.question import Answers, Kept, Question
+from daskconform.engines.full.question import Answers, Kept, Placed, Question
 from daskconform.engines.full.rows import Probes, Search, answer_rows, shared_path
+from daskconform.engines.full.saved import SavedTrials, load_answers, load_probes, save_answers, save_probes
 from daskconform.engines.full.scale import Scale
 from daskconform.engines.full.shortcuts import Parts
 from daskconform.engines.reader import Reader
@@ -109,7 +108,7 @@ class GatheredEngine:
         scaled = replace(self.question, scale=self._scale.find(run))
         question, table = run.share(scaled), whole_table(run, self.table)
         checkpoints = run.next_checkpoints("trials")
-        stage, saved = run.stage("trying values", "fits"), _Saved(checkpoints, new.bounds)
+        stage, saved = run.stage("trying values", "fits"), SavedTrials(checkpoints, new.bounds)
         path = stage.add(shared_path, question, table, self._parts, weight=0) if self._shares_path else None
         left = new.rows - sum(stop - start for start, (stop, _) in saved.finished.items())
         length, shares = self._rows_a_task(left, run.resources), self._tasks_a_row(left, run.resources)
@@ -121,49 +120,21 @@ class GatheredEngine:
                 fits = (stop - start) * self._fits_a_row
                 if start in saved.finished:
                     record = saved.finished[start][1]
-                    answers.append(stage.add(_load_answers, checkpoints, record, start, stop, weight=fits))
+                    answers.append(stage.add(load_answers, checkpoints, record, start, stop, weight=fits))
                     continue
                 rows = Task(None, Block.span, block, start - first, stop - first)
-                known = [stage.add(_load_probes, checkpoints, file, weight=0) for file in saved.probed.get(start, ())]
-                # A row that is spread out has its first probes made in parts, and then those of each end.
-                for parts in ([slice(part, None, shares) for part in range(shares)], [-1, 1]) if shares else ():
+                known = [stage.add(load_probes, checkpoints, file, weight=0) for file in saved.probed.get(start, ())]
+                if shares:  # a row that is spread out has its first probes made in parts, and then those of each end
                     common, weight = (checkpoints, question, table, rows), max(fits // (shares + 2), 1)
-                    known += [stage.add(_probe, *common, part, *known, weight=weight) for part in parts]
+                    for parts in ([slice(part, None, shares) for part in range(shares)], [-1, 1]):
+                        known += [stage.add(_probe, *common, part, *known, weight=weight) for part in parts]
                 # Waiting for an earlier task keeps the number that run at once within the memory.
                 after = running[-at_once] if at_once and len(running) >= at_once else None
                 arguments = question, self.name != "refit", table, path, rows, *known
                 running.append(stage.add(_answer, checkpoints, start, after, *arguments, weight=0 if shares else fits))
                 answers.append(running[-1])
-            joined.append(stage.add(_join, first, stage.reduce(Answers.join, answers, 32), weight=0))
-        return scaled, [_pick, Kept([[ref] for ref in stage.keep(joined)])]
-
-
-class _Saved:
-    """What earlier attempts saved: finished runs of new rows, cut at the edges of today's blocks, and probes."""
-
-    def __init__(self, checkpoints: Checkpoints | None, bounds: np.ndarray) -> None:
-        self.finished: dict[int, tuple[int, dict[str, Any]]] = {}
-        self.probed: dict[int, list[str]] = defaultdict(list)
-        reached = 0
-        for record in sorted(checkpoints.records() if checkpoints else [], key=lambda record: record["start"]):
-            if "stop" not in record:
-                self.probed[record["start"]].append(record["file"])
-            elif record["stop"] > reached:  # a run that was taken over may have saved a row twice
-                start, reached = max(record["start"], reached), record["stop"]
-                edges = [start, *bounds[(start < bounds) & (bounds < reached)].tolist(), reached]
-                self.finished |= {first: (last, record) for first, last in pairwise(edges)}
-
-    def runs(self, first: int, last: int, length: int) -> Iterator[tuple[int, int]]:
-        """A block's rows in runs: those that are finished, those that were begun alone, and the others."""
-        while first < last:
-            stop = first + 1
-            if first in self.finished:
-                stop = self.finished[first][0]
-            elif first not in self.probed:
-                while stop < min(first + length, last) and stop not in self.finished and stop not in self.probed:
-                    stop += 1
-            yield first, stop
-            first = stop
+            joined.append(stage.reduce(Answers.join, answers, 32))
+        return scaled, [_pick, Kept(stage.keep(joined), new.bounds)]
 
 
 def _with_predictions(block: Block, reader: Reader) -> Block:
@@ -184,32 +155,16 @@ def _probe(
             search.ends(part)
     made = {trial: found for trial, found in search.probes.items() if trial not in before}
     if checkpoints is not None and made:
-        file = checkpoints.save_arrays({"trials": np.array(list(made)), "found": np.array(list(made.values()))})
-        checkpoints.save_record({"start": row.start, "file": file})
+        save_probes(checkpoints, row.start, made)
     return made
-
-
-def _load_probes(checkpoints: Checkpoints, file: str) -> Probes:
-    arrays = checkpoints.load_arrays(file)
-    return dict(zip(arrays["trials"].tolist(), arrays["found"], strict=True))
 
 
 def _answer(checkpoints: Checkpoints | None, start: int, _after: Any, *arguments: Any) -> Answers:
     answers = answer_rows(*arguments)
     if checkpoints is not None:
-        file = checkpoints.save_arrays(answers._asdict())
-        checkpoints.save_record({"start": start, "stop": start + len(answers.ends), "file": file})
+        save_answers(checkpoints, start, answers)
     return answers
 
 
-def _load_answers(checkpoints: Checkpoints, record: dict[str, Any], start: int, stop: int) -> Answers:
-    return Answers(**checkpoints.load_arrays(record["file"])).rows(start - record["start"], stop - start)
-
-
-def _join(start: int, answers: Answers) -> tuple[int, Answers]:
-    return start, answers
-
-
-def _pick(block: Block, kept: list[tuple[int, Answers]]) -> Answers:
-    ((start, answers),) = kept
-    return answers.rows(block.start - start, len(block))
+def _pick(block: Block, kept: Placed) -> Answers:
+    return kept.values.take(kept.rows_of(block))

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from dask.task_spec import Task
 
+from daskconform.data.block import Block
 from daskconform.engines.fits import Recipe
-from daskconform.graph.stage import Ref, Stage, listed
+from daskconform.graph.stage import Ref, Stage
 
-#: A grid given as a count spans this many scales on each side of the prediction.
 GRID_SCALES = 2.5
+"""A grid given as a count spans this many scales on each side of the prediction."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ class Answers(NamedTuple):
     ends: np.ndarray  # (row, lower and upper, rank)
     counts: np.ndarray  # (row, trial): the training rows that score at least as the new row; -1 if p is 0
 
-    def rows(self, first: int, count: int) -> "Answers":
-        return Answers(*(field[first : first + count] for field in self))
+    def take(self, rows: slice) -> "Answers":
+        return Answers(*(field[rows] for field in self))
 
     @classmethod
     def join(cls, *parts: Self) -> Self:
@@ -55,10 +57,23 @@ class Answers(NamedTuple):
 
 
 @dataclass
-class Kept:
-    """A task argument that becomes the list of the values kept for the block that the task reads."""
+class Placed:
+    """Values for the new rows from ``start`` on."""
 
-    by_block: Sequence[Sequence[Ref]]
+    start: int
+    values: Any
+
+    def rows_of(self, block: Block) -> slice:
+        """Where a run of those rows is among the values."""
+        return slice(block.start - self.start, block.stop - self.start)
+
+
+@dataclass
+class Kept:
+    """A task argument that becomes the ``Placed`` values kept for the block that the task reads."""
+
+    by_block: Sequence[Ref]
+    bounds: np.ndarray
 
     def for_block(self, stage: Stage, index: int) -> Ref:
-        return listed(self.by_block[index])
+        return Task(None, Placed, int(self.bounds[index]), self.by_block[index])

@@ -14,7 +14,7 @@ import numpy as np
 
 from daskconform.data.block import Block, columns_with_gaps
 from daskconform.data.table import BLOCK_BYTES, Table
-from daskconform.engines.full.question import Answers, Kept, Question
+from daskconform.engines.full.question import Answers, Kept, Placed, Question
 from daskconform.engines.full.ridge import RidgeBand, can_sift
 from daskconform.engines.full.scale import Scale
 from daskconform.engines.full.updates import RidgeFit, Updates
@@ -90,7 +90,7 @@ class SiftedEngine:
             near = self._near_rows(run, band, pull)
             far = {} if far_rows is None else self._far_ends(run, band, *far_rows)
         if len(question.grid):
-            counts = Kept([[self._counts(run, shared, band, index)] for index in range(self.new.blocks)])
+            counts = Kept([self._counts(run, shared, band, index) for index in range(self.new.blocks)], self.new.bounds)
         return question, [_answers, shared, band, near, run.share(far), counts]
 
     def _pulls(self, run: Run, question: Ref, band: Ref) -> tuple[Pull, tuple[np.ndarray, Updates] | None]:
@@ -131,7 +131,7 @@ class SiftedEngine:
         stage, (first, last) = run.stage("sizing new rows"), self.new.bounds[index : index + 2].tolist()
         (updates,) = stage.keep([stage.add(_all_updates, stage.block(self.new, index), question, band)])
         nbytes = 8 * (last - first) * len(self.question.grid)
-        job = Sweep(_count, [question, band, updates], add_up, [_placed, first], last - first, nbytes)
+        job = Sweep(_count, [question, band, updates], add_up, width=last - first, result_bytes=nbytes)
         return sweep_all(run, "counting", self.table, [job])[0]
 
 
@@ -248,10 +248,6 @@ def _count(block: Block, question: Question, band: RidgeBand, updates: Updates) 
     return reduce(np.add, (band.counts(rows, updates, trials) for rows in _slabs(block, band)))
 
 
-def _placed(counts: np.ndarray, start: int) -> tuple[int, np.ndarray]:
-    return start, counts
-
-
 def _answers(block: Block, *arguments: Any) -> Answers:
     return Answers.join(*(_answer_run(rows, *arguments) for rows in _runs(block)))
 
@@ -262,7 +258,7 @@ def _answer_run(
     band: RidgeBand,
     near: NearRows | list[NearRows] | None,
     far: FarEnds,
-    counted: list[tuple[int, np.ndarray]] | None,
+    counted: Placed | None,
 ) -> Answers:
     """``near`` is all the training rows, or for each rank those near its threshold."""
     updates = _updates(block, question, band)
@@ -275,7 +271,7 @@ def _answer_run(
     for row in known:
         ends[row] = far[block.start + row]
     if counted is not None:
-        counts = counted[0][1][block.start - counted[0][0] :][: len(block)]
+        counts = counted.values[counted.rows_of(block)]
     elif trials.size and isinstance(near, NearRows):
         counts = band.counts(near, updates, trials)
     else:
