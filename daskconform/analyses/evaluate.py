@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 from dask.task_spec import Task
 
-from daskconform.data.digest import Digest
 from daskconform.data.form import level_codes, unique_levels
 from daskconform.data.lazy import Partitions
+from daskconform.data.pairing import check_order
 from daskconform.data.schema import list_names
 from daskconform.data.target import as_vector
 from daskconform.errors import InputError
@@ -83,11 +83,8 @@ def evaluate(result: xr.Dataset, y_true: Any, by: Any = None) -> xr.Dataset:
 
 
 def _per_row(name: str, values: Any, result: xr.Dataset, labels: bool) -> xr.DataArray:
+    check_order(name, values, result.indexes.get("row"), "the result")
     values = values.data if isinstance(values, xr.DataArray) else values
-    index = result.indexes.get("row")
-    differs = index is not None and isinstance(values, pd.Series) and not index.equals(values.index)
-    if differs and Digest.of(values.index).is_reordering_of(Digest.of(index)):
-        raise InputError(f"{name} has the result's row labels in another order. Reorder it, or pass its values.")
     shape = np.shape(values._meta if hasattr(values, "to_dask_array") else values)
     if not shape:
         raise InputError(f"{name} must hold a value for each row, not {values!r}. Pass the column itself.")

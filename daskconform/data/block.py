@@ -51,6 +51,11 @@ def _needs_casting(X: Features) -> bool:
     return isinstance(X, pd.DataFrame) and set(X.dtypes) not in ({np.dtype("f8")}, {np.dtype("f4")})
 
 
+def unmasked(values: Any) -> Any:
+    """A masked array with NaN for its masked values. Anything else is left as it is."""
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
+
+
 def own_copy(X: Features) -> Features:
     # Rows are shared between fits, and may be the user's own: an estimator with copy=False must not get them.
     return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy()

@@ -9,13 +9,14 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from daskconform.data.block import Block, column_values, count_bytes
+from daskconform.data.block import Block, column_values, count_bytes, unmasked
 from daskconform.data.digest import Digest
 from daskconform.data.form import Form, Wants, unique_levels
 from daskconform.data.lazy import Compute, lazy_table
+from daskconform.data.pairing import check_order
 from daskconform.data.schema import Schema, unknown_column
 from daskconform.data.table import MemoryTable, Table, even_bounds
-from daskconform.data.target import Target, as_vector, unpaired_index
+from daskconform.data.target import Target, as_vector
 from daskconform.errors import InputError
 
 
@@ -43,6 +44,10 @@ def read_new_rows(X_new: Any, like: Schema, wants: Wants, compute: Compute) -> T
     return _read(X_new, None, replace(form, like=like), index, wants, compute, "X_new")
 
 
+def in_memory(values: Any) -> Any:
+    return values.compute() if dask.is_dask_collection(values) else values
+
+
 def _unwrap(X: Any, argument: str) -> tuple[Any, Form, pd.Index | None]:
     labels = index = None
     if isinstance(X, xr.DataArray):
@@ -59,7 +64,7 @@ def _unwrap(X: Any, argument: str) -> tuple[Any, Form, pd.Index | None]:
         )
     elif not dask.is_dask_collection(X) and not sparse.issparse(X):
         try:
-            X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)
+            X = np.asarray(unmasked(X))
         except ValueError as error:
             raise InputError(f"{argument} is not a table with rows of equal length: {error}") from None
     if X.ndim != 2:
@@ -79,11 +84,8 @@ def _read(X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, comp
     if form.from_dask:
         return lazy_table(X, y, form, schema, wants, compute)
 
-    if dask.is_dask_collection(y):
-        y = y.compute()
-    differs = index is not None and isinstance(y, pd.Series | pd.DataFrame) and not index.equals(y.index)
-    if differs and Digest.of(y.index).is_reordering_of(Digest.of(index)):
-        raise unpaired_index()
+    y = in_memory(y)
+    check_order("y", y, index, "X")
     whole = Block(features, column if y is None else as_vector(y, form.classes), 0)
     target = Target()
     if whole.y is not None:

@@ -15,9 +15,10 @@ from dask.task_spec import Alias, Task, TaskRef
 from daskconform.data.block import Block, Features, column_values, count_bytes
 from daskconform.data.digest import Digest, spot_check
 from daskconform.data.form import Form, Wants, unique_levels
+from daskconform.data.pairing import reordered
 from daskconform.data.schema import Schema
 from daskconform.data.table import Share, Table
-from daskconform.data.target import Target, as_vector, unpaired_index
+from daskconform.data.target import Target, as_vector
 from daskconform.errors import InputError
 
 Compute = Callable[[Sequence[Task], Mapping[Any, Any]], list[Any]]
@@ -161,7 +162,7 @@ def lazy_table(X: Any, y: Any, form: Form, schema: Schema, wants: Wants, compute
     for survey in surveys:
         digests.update({name: digests.get(name, Digest()) + part for name, part in survey.digests.items()})
     if paired and digests.pop("y index").is_reordering_of(digests["index"]):
-        raise unpaired_index()
+        raise reordered("y", "X")
     if not named:
         digests.pop("index", None)
     filled = [i for i in range(len(features.nodes)) if surveys[i].rows]

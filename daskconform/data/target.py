@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from daskconform.data.block import unmasked
 from daskconform.errors import InputError
 
 MAX_CLASSES = 10_000
@@ -17,7 +18,7 @@ def as_vector(y: Any, classes: bool) -> np.ndarray:
     if sparse.issparse(y):
         y = y.toarray()
     if not isinstance(y, pd.Series | pd.DataFrame):
-        y = np.ma.filled(y.astype(float), np.nan) if np.ma.isMaskedArray(y) else np.asarray(y)
+        y = np.asarray(unmasked(y))
     if y.ndim == 2 and y.shape[1] == 1:
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
     if y.ndim != 1:
@@ -89,10 +90,3 @@ class Target:
     def classes(self) -> np.ndarray:
         labels = sorted(self.labels)
         return np.array(labels, dtype=object if labels and isinstance(labels[0], str) else None)
-
-
-def unpaired_index() -> InputError:
-    return InputError(
-        "y has the index labels of X in another order, so rows would be paired wrongly. "
-        "Reorder it, as with y.loc[X.index], or pass its values to pair by position."
-    )

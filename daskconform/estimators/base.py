@@ -16,8 +16,9 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, check_array, column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from daskconform.data.block import Features
+from daskconform.data.block import Features, unmasked
 from daskconform.data.form import Form
+from daskconform.data.inputs import in_memory
 from daskconform.data.schema import Schema
 from daskconform.errors import FitError, InputError
 
@@ -68,7 +69,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
 
     def _score_of(self, metric: Callable[..., Any], X: Any, y: Any, sample_weight: Any) -> float:
         y = X[y] if np.isscalar(y) else y
-        return float(metric(_in_memory(y), _in_memory(self.predict(X)), sample_weight=_in_memory(sample_weight)))
+        return float(metric(in_memory(y), in_memory(self.predict(X)), sample_weight=in_memory(sample_weight)))
 
     def _map_rows(
         self, function: Callable[[Features], np.ndarray], X: Any, shape: tuple[int, ...] = (), dtype: Any = float
@@ -127,15 +128,10 @@ def _on_partition(function: Callable, form: Form, shape: tuple[int, ...], dtype:
     return np.asarray(function(form.split(partition)[0]), dtype)
 
 
-def _in_memory(values: Any) -> Any:
-    return values.compute() if dask.is_dask_collection(values) else values
-
-
 def _is_labelled_or_lazy(values: Any) -> bool:
     return isinstance(values, pd.DataFrame | pd.Series | xr.DataArray) or dask.is_dask_collection(values)
 
 
 def _as_array(X: Any) -> Any:
     """Check the shape. Whether text and missing values will do is for the inner estimator to say."""
-    X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
-    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    return check_array(unmasked(X), accept_sparse="csr", dtype=None, ensure_all_finite=False)

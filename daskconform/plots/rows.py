@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy import sparse
 
+from daskconform.data.pairing import check_order
 from daskconform.errors import InputError
 from daskconform.plots.text import name, name_ticks, share_shown
 
@@ -57,6 +58,7 @@ class Sample:
 
     def table(self, values: Any, argument: str) -> pd.DataFrame:
         """These rows of the user's values, in whichever container they came."""
+        check_order(argument, values, self.index, "the result")
         if isinstance(values, xr.DataArray):
             names = labels_of(values.to_dataset(name=0), str(values.dims[1])) if values.ndim == 2 else [values.name]
             return self.table(values.data, argument).set_axis(names, axis=1)
@@ -72,7 +74,6 @@ class Sample:
             values = values.copy().compute_chunk_sizes()
         self._check_length(values.shape[0], argument)
         if isinstance(values, pd.Series | pd.DataFrame):
-            self._check_order(values.index, argument)
             return pd.DataFrame(values.iloc[self.positions])
         picked = values.tocsr()[self.positions].toarray() if sparse.issparse(values) else values[self.positions]
         return pd.DataFrame(np.asarray(picked))
@@ -89,13 +90,6 @@ class Sample:
     def _check_length(self, length: int, argument: str) -> None:
         if length != self.total:
             raise InputError(f"The result has {self.total:,} rows, but {argument} has {length:,}.")
-
-    def _check_order(self, index: pd.Index, argument: str) -> None:
-        ours = self.index
-        if ours is not None and not ours.equals(index) and ours.isin(index).all() and index.isin(ours).all():
-            raise InputError(
-                f"{argument} has the result's row labels in another order. Reorder it, or pass its values."
-            )
 
 
 def title_of(column: pd.Series | None, otherwise: str) -> str:

@@ -19,7 +19,7 @@ from daskconform.analyses.common.splitting import fold_rows
 from daskconform.data.block import Block
 from daskconform.data.folds import Folds
 from daskconform.data.form import Wants
-from daskconform.data.inputs import read_new_rows, read_table
+from daskconform.data.inputs import in_memory, read_new_rows, read_table
 from daskconform.data.table import MemoryTable, Table
 from daskconform.data.training import Training
 from daskconform.engines.fits import Recipe
@@ -202,7 +202,7 @@ class Call:
     def _destination(self) -> Destination | None:
         if self._location is None:
             return None
-        arguments = {name: v.compute() if dask.is_dask_collection(v) else v for name, v in self._arguments.items()}
+        arguments = {name: in_memory(value) for name, value in self._arguments.items()}
         deciding = {
             "method": self.method,
             **arguments,

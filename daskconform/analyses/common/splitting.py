@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 
 from daskconform.analyses.common.checks import is_whole
-from daskconform.data.digest import Digest
 from daskconform.data.folds import TRAINING, Folds, GivenFolds, LeaveOneOut, RandomFolds, RandomSplit
+from daskconform.data.inputs import in_memory
+from daskconform.data.pairing import check_order
 from daskconform.data.table import MemoryTable, Table
 from daskconform.engines.seeding import seeded_clone
 from daskconform.errors import InputError
@@ -39,11 +39,8 @@ def check_cv(cv: Any) -> None:
 
 
 def per_row(name: str, values: Any, table: Table) -> np.ndarray:
-    values = values.compute() if dask.is_dask_collection(values) else values
-    index = table.index if isinstance(table, MemoryTable) else None
-    differs = index is not None and isinstance(values, pd.Series) and not index.equals(values.index)
-    if differs and Digest.of(values.index).is_reordering_of(Digest.of(index)):
-        raise InputError(f"{name} has the index labels of X in another order. Reorder it, as with .loc[X.index].")
+    values = in_memory(values)
+    check_order(name, values, table.index if isinstance(table, MemoryTable) else None, "X")
     return np.asarray(values)
 
 
