@@ -106,6 +106,8 @@ def test_sets():
         (da.ones((30, 2)), "y_true"),
         (["a"] * 60, "y_true"),
         (pd.Series(Y_NEW)[::-1], "another order"),
+        (pd.DataFrame(Y_NEW)[::-1], "another order"),
+        (pd.Series(Y_NEW)[::-1].to_xarray(), "another order"),
     ],
 )
 def test_true_values_that_cannot_be_paired_are_refused(truth, message):

@@ -225,3 +225,8 @@ def test_coverage_is_the_rank_over_n_plus_one():
     groups, target = np.repeat(np.arange(2000), 14)[:, None], np.random.default_rng(0).random(28_000)
     band = dc.split_conformal(ZERO, groups, target, groups[::14], split=[0], by=0, alpha=0.15)
     assert band.upper.mean() == pytest.approx(13 / 15, abs=0.006)
+
+
+def test_a_labelled_split_in_another_order_is_refused():
+    with pytest.raises(dc.InputError, match=r"split has .* another order"):
+        dc.split_conformal(Ridge(), pd.DataFrame(X), y, X_NEW, split=pd.Series(TRAIN)[::-1].to_xarray())
