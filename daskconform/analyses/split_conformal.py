@@ -123,14 +123,8 @@ def split_conformal(
         rule = calibrate(run, fitted, score, alphas, groups, shift)
         outputs = band_outputs(alphas, (len(candidates),) if several else ())
         arrays = map_rows(run, "banding", new, split_band, [fitted.new.reader(), score, rule, outputs], outputs)
-        if (
-            shift is not None
-            and not new.lazy
-            and (count := np.isinf(arrays["upper"]).reshape(new.rows, -1).any(1).sum())
-        ):
-            checks.warn(
-                f"The band is infinite for {count:,} new rows: the calibration rows weigh too little beside them."
-            )
+        if shift is not None and not new.lazy:
+            _warn_of_outweighed_rows(arrays["upper"])
         return band_dataset(new, arrays, alphas, model_coordinates(Variants(*families)) if several else None)
 
     return call.finish(
@@ -143,6 +137,12 @@ def split_conformal(
         n_training_rows=int(fitter.fits.recipe.training.sizes[0]),
         n_calibration_rows=folds.held_out,
     )
+
+
+def _warn_of_outweighed_rows(upper: np.ndarray) -> None:
+    infinite = np.isinf(upper).any(axis=tuple(range(1, upper.ndim)))
+    if count := np.count_nonzero(infinite):
+        checks.warn(f"The band is infinite for {count:,} new rows: the calibration rows weigh too little beside them.")
 
 
 @dataclass

@@ -230,3 +230,7 @@ def test_coverage_is_the_rank_over_n_plus_one():
 def test_a_labelled_split_in_another_order_is_refused():
     with pytest.raises(dc.InputError, match=r"split has .* another order"):
         dc.split_conformal(Ridge(), pd.DataFrame(X), y, X_NEW, split=pd.Series(TRAIN)[::-1].to_xarray())
+
+
+def test_shift_with_no_new_rows():
+    assert dc.split_conformal(Ridge(), X, y, X_NEW[:0], shift=tilt).sizes["row"] == 0
