@@ -12,9 +12,9 @@ from daskconform.analyses.common.call import Call, Options, Result, analysis
 from daskconform.analyses.common.labelling import along_rows, as_labels
 from daskconform.analyses.common.left_out import Comparison, LeftOut, check_variables
 from daskconform.analyses.common.splitting import check_split, split_rows
+from daskconform.analyses.common.thresholds import calibrate
 from daskconform.analyses.in_sample_conformal import calibrate_in_sample, in_sample_bands
 from daskconform.analyses.scores import Normalized, Score, check_score
-from daskconform.analyses.split_conformal import calibrate
 from daskconform.data.block import Block
 from daskconform.data.folds import BothWays, Unsplit
 from daskconform.engines.fits import Fits

@@ -1,9 +1,11 @@
 """Conformity scores: how far a y is from what the models say."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 
 from daskconform.analyses.common import checks
 from daskconform.errors import InputError
@@ -25,6 +27,10 @@ class Score:
     def helpers(self) -> list[Any]:
         """Estimators that are fitted after the candidates, on the same rows."""
         return []
+
+    def is_prefitted(self, estimators: Sequence[Any]) -> bool:
+        """Whether, with these estimators, there is nothing to train, so that every row can calibrate."""
+        return self.spread is None and all(isinstance(own, FrozenEstimator) for own in estimators)
 
     def frame(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
         """The prediction, low, high and scale (each models x rows), from a reader's values."""

@@ -11,6 +11,7 @@ from daskconform.engines.fits import PANEL, Fits, Notes
 from daskconform.engines.reader import Reader, narrowed
 from daskconform.graph.run import Run
 from daskconform.graph.stage import Ref, Stage
+from daskconform.stats.grouping import grouped
 
 
 @dataclass
@@ -83,5 +84,4 @@ class Fitted:
 
 def by_panel(variants: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """Sorted variants, split at the edges of the panels."""
-    groups = np.split(variants, np.flatnonzero(np.diff(variants // PANEL)) + 1)
-    return [(int(group[0]) // PANEL, group) for group in groups if len(group)]
+    return [(panel, variants[own]) for panel, own in grouped(variants // PANEL)]

@@ -7,7 +7,6 @@ from typing import Any, Self
 import dask
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
 
 import daskconform as dc
@@ -21,9 +20,9 @@ from daskconform.analyses.common.calibration import (
 from daskconform.analyses.common.call import Call
 from daskconform.analyses.common.labelling import band_outputs
 from daskconform.analyses.common.splitting import check_cv, check_split, split_rows
+from daskconform.analyses.common.thresholds import Thresholds, split_band
 from daskconform.analyses.cv_plus import cv_plus_band, sorted_residuals
 from daskconform.analyses.scores import Normalized, Quantiles, Score, Signed, check_score
-from daskconform.analyses.split_conformal import Thresholds, split_band
 from daskconform.data.block import Block, Features
 from daskconform.data.folds import Folds, Unsplit
 from daskconform.data.table import Table
@@ -177,7 +176,7 @@ class ConformalRegressor(RegressorMixin, Wrapper):
     def _folds(self, method: str, call: Call, table: Table, score: Score, estimators: list[Any]) -> Folds:
         if method == "full":
             return Unsplit(table.rows)
-        if score.spread is None and all(isinstance(own, FrozenEstimator) for own in estimators):
+        if score.is_prefitted(estimators):
             return Unsplit(table.rows, hold_out=True)
         require_two_rows(table.rows)
         return call.folds(self.cv) if method == "cv+" else split_rows(self.split, table, call.seed)

@@ -1,6 +1,6 @@
 """Training by ``partial_fit``, in batches that do not depend on where the rows are kept."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,7 @@ from sklearn.utils.validation import check_is_fitted
 from daskconform.errors import InputError
 from daskconform.learners.base import check_number
 from daskconform.learners.streamed_steps import plan_steps
+from daskconform.stats.grouping import grouped
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,6 @@ class Batching:
         """The batch of rows ``start`` to ``stop``, of ``rows`` in all."""
         draws = np.random.PCG64(self.seed).advance(int(start)).random_raw(int(stop - start))
         return (draws % np.uint64(self.count(rows))).astype(np.min_scalar_type(self.count(rows)))
-
-
-def grouped(numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each number that occurs, in order, with its positions, in order."""
-    order = np.argsort(numbers, kind="stable")
-    for positions in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else []:
-        yield int(numbers[positions[0]]), positions
 
 
 class Course:

@@ -18,6 +18,7 @@ from daskconform.graph.run import Run
 from daskconform.graph.stage import Ref
 from daskconform.graph.sweep import sweep_all
 from daskconform.stats import pairs
+from daskconform.stats.grouping import equal_runs
 from daskconform.stats.pairs import Contrasts, Maxima
 
 _WORTH_A_TASK = 2**25  # models x rivals x draws
@@ -113,9 +114,8 @@ class Bootstrap:
         """The models that links connect, group by group, and each one's anchor."""
         models = np.unique(near)
         groups = pairs.group_near(near, len(self._variants))[models]
-        order = np.argsort(groups, kind="stable")
-        members = np.split(models[order], np.flatnonzero(np.diff(groups[order])) + 1)
-        return models[order], np.concatenate([np.full(len(own), self._best_of(own)) for own in members])
+        members = [models[own] for own in equal_runs(groups)]
+        return np.concatenate(members), np.concatenate([np.full(len(own), self._best_of(own)) for own in members])
 
     def _settle(self, models: np.ndarray, found: Maxima) -> None:
         """Add a level's maxima to those of earlier levels. A model with no near rival is then finished."""

@@ -10,6 +10,7 @@ from daskconform.engines.linear.ridge import inverse_gram_root, ridge_path
 from daskconform.engines.linear.spec import LinearSpec
 from daskconform.engines.linear.subsets import ridge_subsets
 from daskconform.learners.stepwise import forward_steps
+from daskconform.stats.grouping import equal_runs
 from daskconform.stats.lasso import elastic_net
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -90,12 +91,6 @@ def _fit_family(
     return _ridge_family(A, b, l2, specs[0].cutoff, kept)
 
 
-def _equal_runs(keys: np.ndarray) -> list[np.ndarray]:
-    """The positions of each distinct key."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(keys[order[1:]] != keys[order[:-1]]) + 1)
-
-
 def _mask_keys(kept: np.ndarray) -> np.ndarray:
     packed = np.ascontiguousarray(np.packbits(kept, axis=1))
     return packed.view(f"S{packed.shape[1]}")[:, 0]
@@ -107,9 +102,9 @@ def _ridge_family(
     if kept is None:
         return ridge_path(A, b, penalties, cutoff)
     coef = np.empty(kept.shape)
-    by_penalty = _equal_runs(penalties)
+    by_penalty = equal_runs(penalties)
     if len(by_penalty) > 1 or len(kept) == 1:
-        by_mask = _equal_runs(_mask_keys(kept))
+        by_mask = equal_runs(_mask_keys(kept))
         if len(by_mask) <= len(by_penalty):
             for variants in by_mask:
                 coef[variants] = ridge_path(A * kept[variants[0]], b, penalties[variants], cutoff)

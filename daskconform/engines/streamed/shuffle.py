@@ -22,7 +22,8 @@ from daskconform.engines.streamed.scratch import File, Scratch, read_pieces, wri
 from daskconform.engines.streamed.survey import Questions, Survey
 from daskconform.graph.resources import Resources
 from daskconform.graph.sweep import add_up
-from daskconform.learners.streamed import Batching, grouped
+from daskconform.learners.streamed import Batching
+from daskconform.stats.grouping import grouped
 
 MOST_BUCKETS = 256
 LARGEST_LOAD = 64 * 2**20
