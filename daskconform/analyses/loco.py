@@ -1,7 +1,5 @@
 """Leave-one-covariate-out inference."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,21 +7,16 @@ import xarray as xr
 
 from daskconform.analyses.common import checks
 from daskconform.analyses.common.call import Call, Options, Result, analysis
-from daskconform.analyses.common.centres import TESTS, mad_of_training_rows, sign_test, variance_of_training_rows
+from daskconform.analyses.common.centres import TESTS
+from daskconform.analyses.common.excess import ExcessTest, SplitAnswer
 from daskconform.analyses.common.labelling import INFERENCE_NAMES, as_labels, dataset
-from daskconform.analyses.common.left_out import Comparison, LeftOut, check_variables, correction_count
+from daskconform.analyses.common.left_out import LeftOut, check_variables
 from daskconform.analyses.common.losses import Loss
 from daskconform.analyses.common.splitting import check_split, is_share, split_rows
-from daskconform.data.block import Block
 from daskconform.data.seeds import derived_seed
-from daskconform.engines.fitted import Fitted
-from daskconform.engines.reader import Reader
 from daskconform.errors import InputError
 from daskconform.graph.run import Run
-from daskconform.graph.selection import Series, selection_step
-from daskconform.graph.sweep import targets_only
-from daskconform.stats.location import Inference
-from daskconform.stats.rounding import tolerance
+from daskconform.graph.selection import selection_step
 
 MAX_REPEATS = 1000
 _TARGETS = {"sign": "median", "wilcoxon": "pseudo-median", "z": "mean"}
@@ -99,7 +92,7 @@ def loco(
     call = Call("loco", locals())
     measure = Loss.choose(loss, [checks.estimator("estimator", estimator)], "absolute")
     test = checks.one_of("test", ("z" if measure.classifying else "sign") if test is None else test, TESTS)
-    question = _Question(checks.error_rate(alpha), str(test), correction, measure, checks.flag("rescale", rescale))
+    question = ExcessTest(checks.error_rate(alpha), str(test), correction, measure, checks.flag("rescale", rescale))
     repeats = checks.whole_number("repeats", repeats, 1, MAX_REPEATS)
     check_split(split)
     check_variables(variables)
@@ -140,110 +133,7 @@ def loco(
     )
 
 
-@dataclass
-class _Answer:
-    """Of one split. ``columns`` holds the estimate, the ends, the p-value and the adjusted p-value."""
-
-    reported: np.ndarray
-    columns: np.ndarray
-    scalars: list[float]
-
-
-@dataclass
-class _Question:
-    alpha: float
-    test: str
-    correction: str | None
-    loss: Loss
-    rescale: bool
-
-    def __post_init__(self) -> None:
-        correction_count(self.correction, 1)
-        if self.test == "sign" and self.loss.is_("zero_one"):
-            raise InputError(
-                "test='sign' cannot be used with zero-one loss, whose median change is nearly always 0. Use 'z'."
-            )
-        if self.rescale and (self.loss.classifying or not self.loss.is_("absolute", "squared")):
-            raise InputError(f"rescale needs a regressor with absolute or squared loss, not {self.loss.name!r} loss.")
-
-    def answer(self, run: Run, left_out: LeftOut) -> _Answer:
-        fitted, comparison = left_out.fit(run)
-        count = correction_count(self.correction, len(comparison.reported))
-        columns = np.zeros((5, len(comparison.reported)))
-        columns[3] = 1
-        found, errors = self._infer(run, fitted, comparison, self.alpha / count)
-        columns[:4, comparison.live] = found
-        columns[4] = np.minimum(1, count * columns[3])
-        if errors is None:
-            return _Answer(comparison.reported, columns, [np.nan] * 4)
-        light, folds = targets_only(run, fitted.fits.table), fitted.fits.recipe.training.folds
-        mad = mad_of_training_rows(run, light, folds)
-        if self.rescale:
-            divisor = mad if self.loss.is_("absolute") else variance_of_training_rows(run, light, folds)
-            if divisor == 0:
-                what = "median absolute deviation" if self.loss.is_("absolute") else "variance"
-                raise InputError(f"rescale is not possible: the {what} of y over the training rows is 0.")
-            columns[:3] /= divisor
-        return _Answer(comparison.reported, columns, [mad, *((errors - mad) / mad if mad else [np.nan] * 3)])
-
-    def _infer(self, run: Run, fitted: Fitted, comparison: Comparison, alpha: float) -> tuple[np.ndarray, Any]:
-        """The inference for each live variable and, for a regressor, the median absolute error with its interval."""
-        table, rows = fitted.fits.table, fitted.fits.recipe.training.folds.held_out
-        excess = _Excess(self.loss, table.target.size, fitted.notes.precision)
-        live, regressing = len(comparison.variants) - 1, not self.loss.classifying
-
-        def series(slots: np.ndarray, with_error: bool) -> Series:
-            own = Comparison(
-                comparison.reported[comparison.live][slots], np.ones(len(slots), bool), comparison.unchanged[:, slots]
-            )
-            arguments = [fitted.held_out.reader(own.variants), own, excess, with_error]
-            return Series(table, _excess_losses, arguments, rows, len(slots) + with_error)
-
-        if self.test == "sign" and regressing:  # one set of passes serves both
-            both = np.array(sign_test(run, series(np.arange(live), True), [*[alpha] * live, self.alpha]))
-            return both[:, :-1], both[:3, -1]
-        found = (
-            TESTS[self.test](run, lambda slots: series(slots, False), live, alpha)
-            if live
-            else Inference(*np.empty((4, 0)))
-        )
-        errors = np.array(sign_test(run, series(np.arange(0), True), [self.alpha]))[:3, 0] if regressing else None
-        return np.array(found), errors
-
-
-@dataclass
-class _Excess:
-    loss: Loss
-    y_size: float
-    precision: type
-
-
-def _excess_losses(
-    block: Block, reader: Reader, comparison: Comparison, excess: _Excess, with_error: bool
-) -> Iterator[tuple[np.ndarray, None]]:
-    """Each variable's D, zero where it is so up to rounding; then, if asked, the absolute error with all variables."""
-    loss = excess.loss
-    for slab in reader.held_out(block):
-        comparison.settle_slab(slab)
-        found, size = np.empty((len(slab.values) - 1 + with_error, len(slab.rows))), excess.y_size
-        if not loss.classifying:
-            size = np.maximum(np.maximum(np.abs(slab.y), np.abs(slab.values[0])), size)
-            if with_error:
-                found[-1] = np.abs(slab.y - slab.values[0])
-            if loss.function is not None:  # nothing is known of how it magnifies rounding errors
-                same = np.abs(slab.values - slab.values[0]) <= tolerance(excess.precision) * size
-                np.copyto(slab.values, slab.values[0].copy(), where=same)
-        losses = loss.of(slab, reader)
-        differences = np.subtract(losses[1:], losses[0], out=found[: len(losses) - 1])
-        if not np.isfinite(differences).all():
-            variant = reader.variants[np.argwhere(~np.isfinite(losses))[0, 0]]
-            raise reader.recipe.failure("The loss", int(variant), 0, "it overflows")
-        differences *= np.abs(differences, out=losses[1:]) > loss.noise(np.abs(losses[0]), size, excess.precision)
-        differences += 0.0  # no negative zeros
-        yield found, None
-
-
-def _label(answers: list[_Answer], names: np.ndarray, question: _Question) -> xr.Dataset:
+def _label(answers: list[SplitAnswer], names: np.ndarray, question: ExcessTest) -> xr.Dataset:
     reported = np.unique(np.concatenate([answer.reported for answer in answers]))
     columns = np.full((5, len(answers), len(reported)), np.nan)
     for repeat, answer in enumerate(answers):

@@ -8,7 +8,13 @@ import xarray as xr
 from daskconform.analyses.common import checks
 from daskconform.analyses.common.call import Call, Options, Result, analysis
 from daskconform.analyses.common.labelling import INFERENCE_NAMES, as_labels, dataset
-from daskconform.analyses.common.left_out import Comparison, LeftOut, check_variables, correction_count
+from daskconform.analyses.common.left_out import (
+    Comparison,
+    LeftOut,
+    check_correction,
+    check_variables,
+    correction_count,
+)
 from daskconform.analyses.common.splitting import check_cv
 from daskconform.data.block import Block
 from daskconform.data.folds import Folds, RandomFolds
@@ -73,7 +79,7 @@ def variance_importance(
     alpha = checks.error_rate(alpha)
     check_cv(cv)
     check_variables(variables)
-    correction_count(correction, 1)
+    check_correction(correction)
     checks.regressor("estimator", estimator)
     table = call.table(X, y)
     if table.rows < 4:

@@ -34,9 +34,13 @@ def check_variables(variables: Any) -> None:
         raise InputError("variables must list at least one column.")
 
 
-def correction_count(correction: Any, variables: int) -> int:
+def check_correction(correction: Any) -> None:
+    checks.one_of("correction", correction, ("bonferroni", None))
+
+
+def correction_count(correction: str | None, variables: int) -> int:
     """What alpha is divided by, and p-values multiplied by."""
-    return max(variables, 1) if checks.one_of("correction", correction, ("bonferroni", None)) else 1
+    return max(variables, 1) if correction else 1
 
 
 def _groups(variables: Any, schema: Schema) -> tuple[list[Hashable], list[list[int]]]:
@@ -68,6 +72,10 @@ class Comparison:
     def variants(self) -> np.ndarray:
         """For a reader: the fit with all variables, then the fit without each live one."""
         return np.concatenate([[0], self.reported[self.live] + 1])
+
+    def only(self, slots: np.ndarray) -> "Comparison":
+        """Of just these among the live variables."""
+        return Comparison(self.reported[self.live][slots], np.ones(len(slots), dtype=bool), self.unchanged[:, slots])
 
     def settle(self, values: np.ndarray, fold: int) -> None:
         """Remove what is only the solver's noise from one fold's variants x rows."""
@@ -118,13 +126,17 @@ class LeftOut:
         if self._in_two_rounds:
             needed = reported if tuned or not recipe.shortcuts else reported[~unchanged.all(axis=0)]
             self.fitter.fit(run, needed + 1, fitted)
-        for fold, slot in np.argwhere(unchanged).tolist() if tuned else []:
-            refit = fitted.notes.inspected.get((fold, int(reported[slot]) + 1), Note(fold, 0))
-            same_length = len(refit.penalty) == len(notes[fold].penalty)
-            unchanged[fold, slot] = same_length and np.allclose(refit.penalty, notes[fold].penalty, rtol=1e-5, atol=0)
+        if tuned:
+            for fold, slot in np.argwhere(unchanged).tolist():
+                refit = fitted.notes.inspected.get((fold, int(reported[slot]) + 1), Note(fold, 0))
+                unchanged[fold, slot] = _same_penalty(refit, notes[fold])
         live = ~unchanged.all(axis=0)
         return fitted, Comparison(reported, live, unchanged[:, live])
 
     def _unused(self, note: Note) -> list[bool]:
         used = None if note.used is None else set(note.used)
         return [used is not None and used.isdisjoint(group) for group in self._groups]
+
+
+def _same_penalty(one: Note, other: Note) -> bool:
+    return len(one.penalty) == len(other.penalty) and np.allclose(one.penalty, other.penalty, rtol=1e-5, atol=0)
