@@ -126,11 +126,19 @@ def model_coordinates(variants: Variants) -> dict[str, tuple[Any, Any, str]]:
     for name, uses in swept.items():
         kinds = {type(value) for _, options, _ in uses for value in options}
         everywhere = sum(len(which) for *_, which in uses) == len(variants)
-        numeric = kinds <= {int, float} or (kinds == {bool} and everywhere)
-        dtype = object if not numeric else next(iter(kinds)) if everywhere and len(kinds) == 1 else float
-        values = np.full(len(variants), "" if not numeric else np.nan if dtype is float else 0, dtype=dtype)
+        dtype, absent = _coordinate_type(kinds, everywhere)
+        values = np.full(len(variants), absent, dtype=dtype)
         for span, options, which in uses:
-            texts = options if numeric else [v if isinstance(v, str) else value_text(v, 12) for v in options]
+            texts = (
+                options if dtype is not object else [v if isinstance(v, str) else value_text(v, 12) for v in options]
+            )
             values[span] = np.array(texts, dtype=dtype)[which]
         coordinates[f"param_{name.replace('/', '_')}"] = ("model", values, name)
     return coordinates
+
+
+def _coordinate_type(kinds: set[type], everywhere: bool) -> tuple[type, Any]:
+    """The type for a parameter's values of these kinds, and what stands for a model that does not have it."""
+    if everywhere and kinds in ({int}, {bool}):
+        return next(iter(kinds)), 0
+    return (float, np.nan) if kinds <= {int, float} else (object, "")

@@ -25,7 +25,7 @@ from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.reader import Reader
 from daskconform.engines.responses import Probabilities
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 from daskconform.errors import InputError
 from daskconform.graph.rows import map_rows
 from daskconform.graph.run import Run
@@ -91,8 +91,9 @@ def conformal_sets(
     classes = labels.classes
     folds = Unsplit(table.rows, hold_out=True) if prefitted else split_rows(split, table, call.seed)
     require_room_for_scores(call.resources, folds.held_out, "conformal_sets")
-    variants = Variants(Listed([classifier], role="the classifier"))
-    fitter = Fitter(Fits(call.recipe(variants, folds, response=Probabilities(classes)), table, new))
+    variants = Variants.of(classifier, role="the classifier")
+    response = Probabilities(classes)
+    fitter = Fitter(Fits(call.recipe(variants, folds, response=response), table, new))
     steps = [
         *fitter.steps(call.resources),
         Step.reading("calibrating", table),
@@ -102,15 +103,12 @@ def conformal_sets(
     def work(run: Run) -> xr.Dataset:
         fitted = fitter.fit(run)
         finish = [_sort_scores, len(classes), by_class]
-        scores = collect(run, "calibrating", table, _true_scores, [fitted.held_out.reader()], finish)
+        scores = collect(run, "calibrating", table, _true_scores, [fitted.held_out.reader(), response], finish)
         stage = run.stage("calibrating")
         counts = stage.gather([stage.add(_counts, scores)])[0]
         short = list_names(classes[counts < rows_needed(float(alphas.min()))])
-        warn_if_infinite(
-            int(counts.min()),
-            alphas,
-            f"Every set holds {f'the label {short}' if by_class else 'every label'}",
-        )
+        labels_held = f"the label {short}" if by_class else "every label"
+        warn_if_infinite(int(counts.min()), alphas, f"Every set holds {labels_held}")
         shown = classes.astype(np.dtypes.StringDType()) if new.lazy and classes.dtype == object else classes
         outputs: dict[str, tuple[tuple[int, ...], Any]] = {
             "prediction": ((), shown.dtype),
@@ -138,9 +136,9 @@ def conformal_sets(
     )
 
 
-def _true_scores(block: Block, reader: Reader) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _true_scores(block: Block, reader: Reader, response: Probabilities) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for slab in reader.held_out(block):
-        codes = reader.recipe.response.codes(slab.y)  # type: ignore[attr-defined]
+        codes = response.codes(slab.y)
         yield 1 - slab.values[0, np.arange(len(codes)), codes], codes.astype(np.int16)
 
 

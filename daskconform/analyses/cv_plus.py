@@ -22,7 +22,7 @@ from daskconform.engines.fits import Fits
 from daskconform.engines.fitted import Fitted
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.reader import Reader
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 from daskconform.graph.rows import map_rows
 from daskconform.graph.run import Run
 from daskconform.graph.stage import Ref
@@ -79,7 +79,7 @@ def cv_plus(
     call = Call("cv_plus", locals())
     alphas, scoring = checks.error_rates(alpha), check_score(score, Normalized)
     check_cv(cv)
-    variants = Variants(Listed([checks.regressor("estimator", estimator)], role="the estimator"))
+    variants = Variants.of(checks.regressor("estimator", estimator))
     table, new = call.table(X, y), call.new_rows(X_new)
     folds = call.folds(cv)
     require_room_for_scores(call.resources, table.rows, "cv_plus")

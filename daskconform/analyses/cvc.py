@@ -90,7 +90,10 @@ def cvc(
     exclude = checks.one_of("on_error", on_error, ("raise", "exclude")) == "exclude"
     checks.flag("keep_losses", keep_losses)
     checks.function_or_none("complexity", complexity)
-    check_split(cv, "cv") if is_share(cv) else check_cv(cv)
+    if is_share(cv):
+        check_split(cv, "cv")
+    else:
+        check_cv(cv)
     table = call.table(X, y, classes=measure.classifying)
     measure.learn_classes(table.target.classes)
     folds = split_rows(cv, table, call.seed, "cv") if is_share(cv) else call.folds(cv)
@@ -131,9 +134,8 @@ def cvc(
 def _with_complexity(result: xr.Dataset, complexity: np.ndarray) -> xr.Dataset:
     members = np.flatnonzero(result.in_set)
     not_best = result["model"].values[members] != result["best"].item()
-    simplest = members[
-        np.lexsort([result.mean_loss.values[members], not_best, complexity[members]])[0]
-    ]  # NaN sorts last
+    order = np.lexsort([result.mean_loss.values[members], not_best, complexity[members]])  # NaN sorts last
+    simplest = members[order[0]]
     result["complexity"] = ("model", complexity, {"long_name": "complexity, averaged over the folds"})
     about = {"long_name": "least complex model in the confidence set"}
     return result.assign_coords(simplest=((), np.array(result["model"].values[simplest], dtype=object), about))

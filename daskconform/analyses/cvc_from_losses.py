@@ -59,7 +59,7 @@ def cvc_from_losses(
     if call.max_train_rows is not None:
         raise InputError("max_train_rows does not apply to cvc_from_losses, which fits nothing.")
     table = call.table(losses, None, name="losses")
-    schema, single = table.schema, _is_single(losses)
+    schema = table.schema
     if not schema.numeric.all():
         others = list_names(name for name, numeric in zip(schema.names, schema.numeric, strict=True) if not numeric)
         raise InputError(f"losses must be dense numbers, which column {others} is not.")
@@ -74,17 +74,12 @@ def cvc_from_losses(
         for panel, own in by_panel(np.arange(schema.width)):
             columns.add(panel, Outcome({"held_out": [_Columns(own)]}))
         coordinates = {"model": ("model", as_labels(schema.names), "model")}
-        precision = np.float32 if single else np.float64
+        precision = np.float32 if "float32" in schema.kinds else np.float64
         given = Losses(table, columns, Loss("given"), sizes)
         return question.answer(run, given, precision, coordinates, None, lambda model: f"model {schema.names[model]!r}")
 
     steps = question.steps(table, table.rows, schema.width, call.resources)
     return call.finish("none", steps, work, alpha=question.alpha, n_bootstrap=question.draws, n_folds=held.count)
-
-
-def _is_single(losses: Any) -> bool:
-    dtypes = losses.dtypes if hasattr(losses, "columns") else [getattr(losses, "dtype", None)]
-    return any(dtype == np.float32 for dtype in dtypes)
 
 
 @dataclass

@@ -19,7 +19,7 @@ from daskconform.engines.full.gathered import GatheredEngine
 from daskconform.engines.full.question import GRID_SCALES, Answers, Question
 from daskconform.engines.full.sifted import SiftedEngine
 from daskconform.engines.linear.spec import linear_specs
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 from daskconform.errors import InputError
 from daskconform.graph.rows import Outputs, map_rows
 from daskconform.graph.run import Run
@@ -93,7 +93,7 @@ def full_conformal(
     new = call.new_rows(X_new)
     ranks = conformal_ranks(alphas, table.rows)
     question = Question(
-        call.recipe(Variants(Listed([estimator], role="the estimator")), Unsplit(table.rows)),
+        call.recipe(Variants.of(estimator), Unsplit(table.rows)),
         sorted({rank for rank in ranks if rank <= table.rows}),
         points,
         relative,
@@ -117,8 +117,10 @@ def full_conformal(
         warn_if_infinite(table.rows, alphas)
         scaled, answering = engine.prepare(run)
         outputs = dict(band_outputs(alphas))
-        for name in ("p_value", "trial_value")[: bool(len(points)) + relative]:
-            outputs[name] = (points.shape, np.float64)
+        if grid is not None:
+            outputs["p_value"] = (points.shape, np.float64)
+        if relative:
+            outputs["trial_value"] = (points.shape, np.float64)
         arguments = [run.share(scaled), ranks, outputs, *answering]
         arrays = map_rows(run, "banding", new, _band, arguments, outputs, _VALUES_A_ROW)
         result = band_dataset(new, arrays, alphas)

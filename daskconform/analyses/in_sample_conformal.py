@@ -19,7 +19,7 @@ from daskconform.engines.fits import Fits
 from daskconform.engines.fitted import Fitted
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.reader import Reader
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 from daskconform.graph.rows import map_rows
 from daskconform.graph.run import Run
 from daskconform.graph.selection import Series, select, selection_step
@@ -72,7 +72,7 @@ def in_sample_conformal(
     call = Call("in_sample_conformal", locals())
     alphas, scoring = checks.error_rates(alpha), check_score(score, Normalized)
     check_split(split)
-    variants = Variants(Listed([checks.regressor("estimator", estimator)], role="the estimator"))
+    variants = Variants.of(checks.regressor("estimator", estimator))
     table = call.table(X, y)
     folds = BothWays(split_rows(split, table, call.seed))
     fitter = Fitter(Fits(call.recipe(variants, folds, spread=scoring.spread), table))

@@ -20,7 +20,7 @@ from daskconform.data.folds import BothWays, Unsplit
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.reader import Reader
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 from daskconform.graph.rows import map_rows
 from daskconform.graph.run import Run
 from daskconform.graph.selection import selection_step
@@ -87,7 +87,7 @@ def local_loco(
     alphas, scoring = np.array(checks.error_rate(alpha)), check_score(score, Normalized)
     check_split(split)
     check_variables(variables)
-    alone = Variants(Listed([checks.regressor("estimator", estimator)], role="the estimator"))
+    alone = Variants.of(checks.regressor("estimator", estimator))
     table = call.table(X, y)
     new = None if X_new is None else call.new_rows(X_new)
     halves = split_rows(split, table, call.seed)

@@ -1,6 +1,7 @@
 """`show`, and the presentation of a result that the other commands share."""
 
 import argparse
+import sys
 
 import xarray as xr
 
@@ -16,7 +17,7 @@ def show(args: argparse.Namespace) -> int:
         advice = "Wait for it." if status.state in ("running", "submitted") else "Repeat its command to resume it."
         lines = [f"{status.method} in {status.store}: {status.state}{progress}.", status.error, advice]
         for line in map(messages.for_command_line, filter(None, lines)):
-            messages.note(line) if args.csv == "-" else print(line)
+            print(line, file=sys.stderr if args.csv == "-" else sys.stdout)
         return 3
     export.check_destinations(args.csv, args.plot, overwrite=args.overwrite)
     present(dc.open_result(args.store), args)

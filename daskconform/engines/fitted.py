@@ -64,8 +64,7 @@ class Fitted:
 
     def __init__(self, run: Run, fits: Fits) -> None:
         self.run, self.fits = run, fits
-        training = fits.recipe.training
-        training.cutoffs  # noqa: B018 - drawn here once, not on every worker
+        _ = fits.recipe.training.cutoffs  # drawn here once, not on every worker
         self.recipe = run.share(fits.recipe)
         count = len(fits.recipe.variants)
         self.held_out = Predictions(self.recipe, "held_out", count)

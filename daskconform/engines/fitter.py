@@ -40,7 +40,11 @@ class Fitter:
         self._shares: list[tuple[Engine, np.ndarray]] = []
         left = np.ones(len(fits.recipe.variants), dtype=bool)
         for kind in ENGINES:
-            if left.any() and (share := left & (engine := kind(fits)).covers()).any():
+            if not left.any():
+                break
+            engine = kind(fits)
+            share = left & engine.covers()
+            if share.any():
                 self._shares.append((engine, np.flatnonzero(share)))
                 left &= ~share
 

@@ -106,9 +106,10 @@ class Grid(_OfOne):
     def digits(self) -> int:
         """Enough to tell the swept numbers apart."""
         numbers = [{value for value in options if isinstance(value, int | float)} for options in self.values.values()]
-        return next(
-            d for d in range(4, 18) if all(len({f"{x:.{d}g}" for x in xs}) == len(xs) for xs in numbers) or d == 17
-        )
+        for digits in range(4, 17):
+            if all(len({f"{number:.{digits}g}" for number in own}) == len(own) for own in numbers):
+                return digits
+        return 17
 
     def label(self, index: int) -> str:
         return estimator_text(self.estimator, self.params(index), self.digits)
@@ -197,6 +198,11 @@ class Variants:
     def __init__(self, *families: Family) -> None:
         self.families = families
         self._starts = list(itertools.accumulate(map(len, families), initial=0))
+
+    @classmethod
+    def of(cls, *estimators: Any, role: str = "the estimator") -> "Variants":
+        """These estimators as they are. ``role`` is what an error calls one."""
+        return cls(Listed(estimators, role=role))
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -29,7 +29,7 @@ from daskconform.data.table import Table
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.reader import Reader
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 from daskconform.errors import InputError
 from daskconform.estimators.base import Wrapper, require_two_rows, scikit_learn_errors
 from daskconform.graph.sweep import collect
@@ -108,7 +108,7 @@ class ConformalRegressor(RegressorMixin, Wrapper):
         table = call.table(X, y)
         folds = self._folds(method, call, table, score, estimators)
         require_room_for_scores(call.resources, folds.held_out * score.sides, "ConformalRegressor")
-        variants = Variants(Listed(estimators, role="the estimator"))
+        variants = Variants.of(*estimators)
         recipe = call.recipe(variants, folds, also_all_rows=method == "cv+", spread=score.spread)
         with call.running() as run:
             fitted = Fitter(Fits(recipe, table, held_out=method != "full", keep_models=True)).fit(run)

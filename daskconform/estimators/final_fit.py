@@ -16,14 +16,14 @@ from daskconform.engines.linear.moments import Moments
 from daskconform.engines.linear.part import LinearPart, Lines
 from daskconform.engines.reader import MODELS
 from daskconform.engines.seeding import seeded_clone
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 
 
 def fit_on_all_rows(call: Call, template: Any, params: Mapping[str, Any], X: Any, y: Any) -> tuple[Any, Schema]:
     """Return the fitted estimator and its columns. A linear model of a Dask input comes from its moments."""
     estimator = seeded_clone(template, call.seed, params)
     table = call.table(X, y, classes=classifies(estimator))
-    recipe = call.recipe(Variants(Listed([estimator])), Unsplit(table.rows))
+    recipe = call.recipe(Variants.of(estimator, role="candidate"), Unsplit(table.rows))
     recipe.shortcuts &= table.lazy
     with call.running() as run:
         fitted = Fitter(Fits(recipe, table, held_out=False, keep_models=True)).fit(run)

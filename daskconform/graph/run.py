@@ -84,9 +84,9 @@ class Run:
     def execute(self, stage: Stage, keys: list[Any], survive_kills: bool) -> list[Ref]:
         self._raise_if_aborted()
         self.progress.begin(stage.label, sum(stage.weights.values()), stage.unit)
-        return (
-            self._execute_locally(stage, keys) if self.client is None else self._on_cluster(stage, keys, survive_kills)
-        )
+        if self.client is None:
+            return self._execute_locally(stage, keys)
+        return self._on_cluster(stage, keys, survive_kills)
 
     def _execute_locally(self, stage: Stage, keys: list[Any]) -> list[Any]:
         def count(key: Any, *_: Any) -> None:

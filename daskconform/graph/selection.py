@@ -13,7 +13,7 @@ from daskconform.graph.resources import Resources
 from daskconform.graph.run import Run
 from daskconform.graph.steps import Step
 from daskconform.graph.sweep import Sweep, add_up, sweep
-from daskconform.stats.selection import Brackets, Tally, narrow
+from daskconform.stats.selection import Brackets, Narrowed, Tally, narrow
 
 _MOST_PASSES = 60
 _MOST_VALUES = 2**24
@@ -73,12 +73,16 @@ def select(run: Run, label: str, series: Series, ranks: Callable[[int], Sequence
         if not remaining:
             shaped = values.reshape(series.columns, series.groups, -1)
             return Selected(shaped, first_counts[0, :, :5].sum(axis=1), first_counts[..., 5])
-        which, low, high, expected = map(
-            np.array, zip(*((r.series, r.low, r.high, r.expected) for r in remaining), strict=True)
-        )
-        rates = np.maximum(room / expected.sum(), _LEAST_SAMPLE / expected)
-        brackets, slots = (Brackets(which, low, high, np.where(rates > 0.8, 1.0, rates)), [r.slots for r in remaining])
+        brackets, slots = _next_brackets(remaining, room), [left.slots for left in remaining]
     raise InputError("The scores change from one pass over the data to the next: predict must be repeatable.")
+
+
+def _next_brackets(remaining: Sequence[Narrowed], room: int) -> Brackets:
+    """Each with a sampling rate that keeps all the samples within ``room`` values."""
+    fields = [(left.series, left.low, left.high, left.expected) for left in remaining]
+    series, low, high, expected = map(np.array, zip(*fields, strict=True))
+    rates = np.maximum(room / expected.sum(), _LEAST_SAMPLE / expected)
+    return Brackets(series, low, high, np.where(rates > 0.8, 1.0, rates))
 
 
 def _tally(block: Block, brackets: Brackets, attempt: int, groups: int, function: Any, *arguments: Any) -> Tally:

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from daskconform.analyses.common import checks
 from daskconform.errors import InputError
 from daskconform.plots.bands import plot_band
 from daskconform.plots.class_sets import plot_sets
@@ -73,14 +73,14 @@ def plot(result: xr.Dataset, *, x: Any = None, y: Any = None, top: int | None = 
     if not suited:
         raise InputError(f"No picture suits a result with the variables {list(result.data_vars)}.")
     draw = plot_band if suited[0] is plot_p_values and x is not None else suited[0]
-    if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
-        raise InputError(f"top must be a whole number of at least 1, not {top!r}.")
+    if top is not None:
+        checks.whole_number("top", top, 1)
     if ax is not None and not all(isinstance(own, Axes) for own in np.ravel(ax)):
         raise InputError(f"ax must be Matplotlib axes or a sequence of them, not {type(ax).__name__}.")
     for dimension in ("row", "model", "group", "alpha", "label", "repeat"):
         if result.sizes.get(dimension) == 0:
             raise InputError(f"There is nothing to draw: the result has no {dimension}.")
     options = {key: value for key, value in {"x": x, "y": y, "top": top}.items() if value is not None}
-    for option in options.keys() - inspect.signature(draw).parameters.keys():
-        raise InputError(f"{option} has no use in the picture of this result.")
+    if unused := options.keys() - inspect.signature(draw).parameters.keys():
+        raise InputError(f"{min(unused)} has no use in the picture of this result.")
     return draw(result, ax, **options)

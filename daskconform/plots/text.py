@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib import font_manager
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.text import Text
 
 LONGEST_NAME = 64
@@ -62,7 +62,7 @@ def name_ticks(axis: Axis, places: Any, values: Any) -> None:
         labels = [name("…" * (start > 0) + str(value)[start:]) for value in values]
     axis.set_ticks(places, labels)
     literal(*axis.get_ticklabels())
-    if axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 40:  # type: ignore[attr-defined]
+    if isinstance(axis, XAxis) and len(labels) * max(map(len, labels), default=0) > 40:
         for label in axis.get_ticklabels():
             label.set(rotation=40, horizontalalignment="right", rotation_mode="anchor")
 

@@ -115,7 +115,8 @@ class Path:
             )
             if count < 0 or not self._on_course():
                 raise LostPathError
-            pieces = Pieces(*track[:, :count], slopes[:count])  # type: ignore[call-arg]
+            starts, lengths, levels, rates = track[:, :count]
+            pieces = Pieces(starts, lengths, levels, rates, slopes[:count])
             yield pieces
             if pieces.lengths[-1] == np.inf or (self.level >= level and self.distance >= distance):
                 return

@@ -81,7 +81,8 @@ def _chunk_tasks(
 
 def _write_rows(attempt: Attempt, metadata: dict[str, bytes], dims: dict[str, Any], start: int, *chunks: Any) -> None:
     files: dict[str, Any] = {name: Buffer.from_bytes(content) for name, content in metadata.items()}
-    rows = xr.Dataset(coords=xr.Coordinates(dict(zip(dims, zip(dims.values(), chunks, strict=True), strict=True)), {}))
+    variables = {name: (dims[name], chunk) for name, chunk in zip(dims, chunks, strict=True)}
+    rows = xr.Dataset(coords=xr.Coordinates(variables, indexes={}))
     region = {"row": slice(start, start + len(chunks[0]))}
     rows.to_zarr(MemoryStore(files), region=region, consolidated=False, write_empty_chunks=True)
     attempt.location.each(lambda name: attempt.publish(name, files[name].to_bytes()), files.keys() - metadata.keys())

@@ -63,7 +63,10 @@ class Bootstrap:
         statistic = first.against_anchor(*self._shape)
         self._p_values = pairs.union_bound(statistic, count)
         survivors = np.flatnonzero(self._p_values >= 0.1 / self._draws)
-        (self._finish_by_covariance if by_covariance else self._finish_by_tiles)(first, survivors, held)
+        if by_covariance:
+            self._finish_by_covariance(first, survivors, held)
+        else:
+            self._finish_by_tiles(first, survivors, held)
         real = self._is_real(first) & np.isin(models, survivors)
         with np.errstate(all="ignore"):
             carrying = np.where(real, (first.squares / self._units(models, first.anchors) ** 2) ** 2 / fourth, np.inf)
@@ -97,18 +100,13 @@ class Bootstrap:
         ]
         held = sweep_all(run, "loss covariances" if by_covariance else "bootstrap draws", self._losses.table, jobs)
         stage = run.stage("bootstrap")
-        left_over, squares, fourth = np.concatenate(
-            stage.gather([stage.add(operator.getitem, ref, "sums") for ref in held]), axis=1
-        )
+        sums = stage.gather([stage.add(operator.getitem, ref, "sums") for ref in held])
+        left_over, squares, fourth = np.concatenate(sums, axis=1)
+        centres = np.concatenate([own.centres for own in wanted], axis=1)
         # The centres were rounded. What they left over gives each mean difference its last digits.
-        mean = (
-            self._losses.sizes @ np.concatenate([own.centres for own in wanted], axis=1) + left_over
-        ) / self._losses.rows
-        return (
-            Contrasts(models, anchors, np.maximum(self._noise[models], self._noise[anchors]), mean, squares),
-            fourth,
-            held,
-        )
+        mean = (self._losses.sizes @ centres + left_over) / self._losses.rows
+        noise = np.maximum(self._noise[models], self._noise[anchors])
+        return Contrasts(models, anchors, noise, mean, squares), fourth, held
 
     def _next_level(self, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The models that links connect, group by group, and each one's anchor."""

@@ -95,10 +95,8 @@ class Wanted:
 
     def of(self, slab: Slab, reader: Reader, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         present, edges = _groups(slab, len(self.centres))
-        models, anchors = (
-            np.searchsorted(reader.variants, self.models),
-            np.searchsorted(reader.variants, self.anchors),
-        )
+        models = np.searchsorted(reader.variants, self.models)
+        anchors = np.searchsorted(reader.variants, self.anchors)
         return contrast(values, models, anchors, edges, np.ascontiguousarray(self.centres[present]), self.units)
 
 
@@ -125,9 +123,8 @@ def _drawn_products(
         runs, offsets = np.divmod(slab.positions, _DRAW_RUN)
         normals = np.empty((len(runs), draws))
         for run in np.unique(runs):
-            normals[runs == run] = generator(seed, "bootstrap", run).standard_normal((_DRAW_RUN, draws))[
-                offsets[runs == run]
-            ]
+            of_run = generator(seed, "bootstrap", run).standard_normal((_DRAW_RUN, draws))
+            normals[runs == run] = of_run[offsets[runs == run]]
         found["sums"] += sums
         found["products"] += values @ normals
     return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -29,11 +29,16 @@ class Groups:
         return level_codes(self.levels, take_rows(column_values(block.X, self.position), rows))
 
 
-def held_out_scores(block: Block, reader: Reader, score: Score, groups: Any = None) -> Iterator[tuple[np.ndarray, Any]]:
+def held_out_scores(
+    block: Block, reader: Reader, score: Score, groups: Groups | Literal["folds"] | None = None
+) -> Iterator[tuple[np.ndarray, Any]]:
     """Scores with their groups: those of a ``Groups``, their folds for "folds", or None."""
     for slab in reader.held_out(block):
-        group = groups.codes(block, slab.rows) if isinstance(groups, Groups) else None if groups is None else slab.folds
-        yield score.scores(slab.values, slab.y), group
+        scores = score.scores(slab.values, slab.y)
+        if isinstance(groups, Groups):
+            yield scores, groups.codes(block, slab.rows)
+        else:
+            yield scores, slab.folds if groups == "folds" else None
 
 
 def conformal_ranks(alphas: np.ndarray, count: int) -> list[int]:

@@ -85,7 +85,7 @@ def analysis(function: F) -> F:
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in DEFAULTS.items()
     ]
-    function.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *shared])
     function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns\n", f"{_OPTIONS_DOC}\nReturns\n", 1)
     return function
 
@@ -102,8 +102,8 @@ class Call:
     def __init__(self, method: str, arguments: Mapping[str, Any]) -> None:
         self.method = method
         given = arguments.get("options", {})
-        for name in given.keys() - DEFAULTS.keys():
-            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
+        if unknown := given.keys() - DEFAULTS.keys():
+            raise TypeError(f"{method}() got an unexpected keyword argument {min(unknown)!r}")
         options: dict[str, Any] = {**DEFAULTS, **given}
         self._overwrite, self._compute = (checks.flag(name, options[name]) for name in ("overwrite", "compute"))
         self._progress = None if options["progress"] is None else checks.flag("progress", options["progress"])
@@ -161,14 +161,17 @@ class Call:
 
         return fold_rows(cv, table, self.seed, read_y)
 
-    def recipe(self, variants: Variants, folds: Folds, *, also_all_rows: bool = False, **more: Any) -> Recipe:
-        seed = more.pop("seed", self.seed)
+    def recipe(
+        self, variants: Variants, folds: Folds, *, also_all_rows: bool = False, seed: int | None = None, **fields: Any
+    ) -> Recipe:
+        """``seed`` stands in for the call's own, and ``fields`` are further ones of `Recipe`."""
+        seed = self.seed if seed is None else seed
         training = Training(folds, seed, self.max_train_rows, also_all_rows)
         if len(variants) * training.count > MAX_FITS:
             raise InputError(
                 f"{len(variants):,} models on {training.count:,} folds is more than the limit of {MAX_FITS:,} fits."
             )
-        return Recipe(variants, training, self._tables["X"].schema, seed, self.shortcuts, **more)
+        return Recipe(variants, training, self._tables["X"].schema, seed, self.shortcuts, **fields)
 
     def finish(
         self, engine: str, steps: Sequence[Step], work: Callable[[Run], xr.Dataset], **attributes: Any

@@ -37,11 +37,11 @@ def dataset(
     variables: Mapping[str, tuple[Any, Any, str]], coordinates: Mapping[str, tuple[Any, Any, str]] | None = None
 ) -> xr.Dataset:
     """Each entry is its dimensions, its values and its long name."""
-    both = [
-        {n: (dims, values, {"long_name": text}) for n, (dims, values, text) in d.items()}
-        for d in (variables, coordinates or {})
-    ]
-    return xr.Dataset(*both)
+    return xr.Dataset(_with_long_names(variables), _with_long_names(coordinates or {}))
+
+
+def _with_long_names(entries: Mapping[str, tuple[Any, Any, str]]) -> dict[str, Any]:
+    return {name: (dims, values, {"long_name": text}) for name, (dims, values, text) in entries.items()}
 
 
 def along_rows(

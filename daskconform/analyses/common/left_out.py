@@ -96,14 +96,15 @@ class LeftOut:
         folds: Folds,
         variables: Any,
         new: Table | None = None,
-        **more: Any,
+        **recipe_options: Any,
     ) -> None:
         self.names, self._groups = _groups(variables, table.schema)
         self._selecting = isinstance(variables, str) and variables == "selected"
         self._estimator, unfitted = estimator, seeded_clone(estimator, call.seed)
         self._in_two_rounds = self._selecting or (call.shortcuts and may_ignore_columns(unfitted))
         self.how = "held constant" if addresses_columns(unfitted) else "dropped"
-        recipe = call.recipe(Variants(Without(estimator, self.names, self._groups)), folds, inspect=True, **more)
+        variants = Variants(Without(estimator, self.names, self._groups))
+        recipe = call.recipe(variants, folds, inspect=True, **recipe_options)
         self.fitter = Fitter(Fits(recipe, table, new, held_out=new is None))
 
     def steps(self, resources: Resources) -> list[Step]:

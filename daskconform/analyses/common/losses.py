@@ -55,10 +55,10 @@ class Loss:
 
     def of(self, slab: Slab, reader: Reader, errors: dict[int, str] | None = None) -> np.ndarray:
         """Variants x rows, overwriting the slab's values. With ``errors``, a failure is noted there and gives zeros."""
-        values, y = slab.values, slab.y if self.name != "given" or self.function else None
+        if self.is_("given"):
+            return slab.values
+        values, y = slab.values, slab.y
         with np.errstate(over="ignore"):
-            if self.is_("given"):
-                return values
             if self.is_("log"):
                 return np.negative(np.log(values.clip(LEAST_PROBABILITY, 1, out=values), out=values), out=values)
             if isinstance(self.response, Labels):

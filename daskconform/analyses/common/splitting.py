@@ -22,9 +22,13 @@ def is_share(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and not is_whole(value)
 
 
+def _is_one_value(value: Any) -> bool:
+    return value is None or np.isscalar(value)
+
+
 def check_split(split: Any, name: str = "split") -> None:
     """What can be told before the data are read."""
-    if (np.isscalar(split) or split is None) and not (is_share(split) and 0 < split < 1):  # type: ignore[operator]
+    if _is_one_value(split) and not (is_share(split) and 0 < split < 1):
         raise InputError(
             f"{name} must be the training share, between 0 and 1, or the training rows as positions or a mask, "
             f"not {split!r}."
@@ -32,7 +36,7 @@ def check_split(split: Any, name: str = "split") -> None:
 
 
 def check_cv(cv: Any) -> None:
-    if (np.isscalar(cv) or cv is None) and cv != "loo" and not (is_whole(cv) and cv >= 2):  # type: ignore[operator]
+    if _is_one_value(cv) and cv != "loo" and not (is_whole(cv) and cv >= 2):
         raise InputError(
             f"cv must be a number of folds (2 or more), 'loo', a fold label for each row or a splitter, not {cv!r}."
         )

@@ -44,9 +44,8 @@ class Model:
                 del transformed[stale]
             for (_, step), prefix in zip(estimator.steps, self.prefixes, strict=False):
                 if prefix not in transformed:
-                    transformed[prefix] = (
-                        features if step in (None, "passthrough") else step.transform(own_copy(features))
-                    )
+                    skipped = step in (None, "passthrough")
+                    transformed[prefix] = features if skipped else step.transform(own_copy(features))
                 features = transformed[prefix]
             estimator = _after(estimator, len(self.prefixes))
         values = response.read(estimator, self.view(features), y)

@@ -88,8 +88,8 @@ def _used_directly(model: Any, width: int) -> np.ndarray | None:
         return _used_by_histogram_trees(model, width)
     for name in ("support_", "coef_", "feature_importances_"):
         with np.errstate(all="ignore"):
-            weights = getattr(model, name, None)
-        weights = np.asarray(weights.toarray() if sparse.issparse(weights) else weights)  # type: ignore[union-attr]
+            weights: Any = getattr(model, name, None)
+        weights = np.asarray(weights.toarray() if sparse.issparse(weights) else weights)
         # A support vector machine's support_ lists rows.
         if weights.shape[-1:] == (width,) and weights.dtype.kind in ("b" if name == "support_" else "fi"):
             return np.nan_to_num(weights).reshape(-1, width).any(axis=0)

@@ -166,7 +166,7 @@ class Shuffle:
         stage, tasks = self._fitted.run.stage("shuffling"), []
         for index in chosen:
             before = self._before[index].tolist()
-            places = dict(zip(self.layouts, zip(self.layouts.values(), before, strict=True), strict=True))
+            places = {fold: (self.layouts[fold], rows) for fold, rows in zip(self.layouts, before, strict=True)}
             blocks = [stage.block(self._fitted.fits.table, block) for block in self._stretches[index]]
             tasks.append(stage.add(_deal, self._fitted.recipe, self._scratch, self._questions, places, *blocks))
         dealt = stage.gather(tasks)

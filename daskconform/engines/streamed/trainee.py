@@ -95,7 +95,8 @@ class Trainee:
             self.course.expect(survey.classes)
 
     def _start_spread(self, recipe: Recipe) -> None:
-        self._spreading, self.course = True, None if recipe.spread is None else spread_course(recipe, self._batching)
+        self._spreading = True
+        self.course = None if recipe.spread is None else spread_course(recipe, self._batching)
 
     def learn(self, recipe: Recipe, number: int, X: Features, y: np.ndarray) -> None:
         assert self.course is not None
