@@ -10,7 +10,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from daskconform.data.files.locations import without_secrets
+from daskconform.data.urls import redact
 from daskconform.errors import ClusterError, InputError
 
 _START_SECONDS = 5  # what starting local workers costs, with their imports
@@ -26,7 +26,7 @@ def connected(address: str | None) -> Iterator[Client]:
     try:
         client = Client(address)
     except (OSError, ValueError) as error:
-        raise ClusterError(without_secrets(f"No Dask scheduler answers at {address}: {error}")) from None
+        raise ClusterError(redact(f"No Dask scheduler answers at {address}: {error}")) from None
     with client:
         yield client
 

@@ -39,10 +39,8 @@ def demo(args: argparse.Namespace) -> int:
         say(f"Running on two local workers, at {client.scheduler_info()['address']}.")
         for name, analysis in (("split", dc.split_conformal), ("full", dc.full_conformal)):
             bands = run(name, 3, analysis, ridge, known, "progression", new)
-            covered = int(
-                ((bands.lower <= new.progression.to_numpy()) & (new.progression.to_numpy() <= bands.upper)).sum()
-            )
-            width = float((bands.upper - bands.lower).mean())
+            found = dc.evaluate(bands, new.progression)
+            covered, width = round(float(found.coverage) * _HELD_OUT), float(found.width)
             say(f"They cover {covered} of the {_HELD_OUT} patients held out, and are {width:.0f} wide on average.")
         run("loco", 10, dc.loco, ridge, patients, "progression")
         lassos = dc.grid(Lasso(), alpha=np.geomspace(2, 0.01, 12).round(3))

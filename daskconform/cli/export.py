@@ -2,7 +2,6 @@
 
 import os
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -20,6 +19,7 @@ import daskconform as dc
 from daskconform.cli.tabular import slices
 from daskconform.data.files.values import is_text
 from daskconform.errors import InputError
+from daskconform.store.location import whole_file
 
 _PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "eps")
 
@@ -88,11 +88,5 @@ def _opened(url: str) -> Iterator[IO[bytes]]:
         with open(path, "wb") as stream:
             yield stream
     else:
-        final = Path(path).resolve()
-        draft = final.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            with draft.open("wb") as stream:
-                yield stream
-            draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
+        with whole_file(Path(path).resolve()) as stream:
+            yield stream

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from daskconform.cli.messages import printable
 from daskconform.cli.tabular import slices, table_length
+from daskconform.data.schema import first_few
 
 _TITLES = {
     "split_conformal": "Split conformal prediction",
@@ -27,7 +28,6 @@ _TITLES = {
     "cvc": "Cross-validation with confidence (CVC)",
     "cvc_from_losses": "Cross-validation with confidence (CVC)",
 }
-_NAMES_IN_A_SENTENCE = 8
 _NO_WIDTH = 10_000  # for a file or a pipe
 
 
@@ -123,9 +123,7 @@ def _level(result: xr.Dataset) -> str:
 
 
 def _names(labels: Iterable[object]) -> str:
-    names = [str(label) for label in labels]
-    more = f" and {len(names) - _NAMES_IN_A_SENTENCE:,} more" if len(names) > _NAMES_IN_A_SENTENCE else ""
-    return ", ".join(names[:_NAMES_IN_A_SENTENCE]) + more
+    return first_few([str(label) for label in labels])
 
 
 def _fitted_to_the_screen(frame: pd.DataFrame) -> Table:

@@ -1,7 +1,7 @@
 """A table's columns, and how users' names for them become positions."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -42,6 +42,12 @@ class Schema:
     def width(self) -> int:
         return len(self.names)
 
+    @property
+    def feature_names(self) -> np.ndarray | None:
+        """scikit-learn's ``feature_names_in_``, if it would have one."""
+        named = self.is_frame and all(isinstance(name, str) for name in self.names)
+        return np.array(self.names, dtype=object) if named else None
+
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
         return {name: position for position, name in enumerate(self.names)}
@@ -77,8 +83,12 @@ def _kind(dtype: Any) -> str:
 
 
 def list_names(names: Iterable[Any], most: int = 8) -> str:
-    shown = [repr(name.item() if isinstance(name, np.generic) else name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    return first_few([repr(name.item() if isinstance(name, np.generic) else name) for name in names], most)
+
+
+def first_few(texts: Sequence[str], most: int = 8) -> str:
+    """Such as "a, b and 3 more"."""
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
 def unknown_column(name: Any, names: Iterable[Hashable], argument: str) -> InputError:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from daskconform.store.location import redact
+from daskconform.data.urls import redact
 
 _LONGEST_VALUE = 60
 

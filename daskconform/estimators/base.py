@@ -48,8 +48,8 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         self._schema = schema
         self.n_features_in_ = schema.width
         self.__dict__.pop("feature_names_in_", None)
-        if schema.is_frame and all(isinstance(name, str) for name in schema.names):
-            self.feature_names_in_ = np.array(schema.names, dtype=object)
+        if schema.feature_names is not None:
+            self.feature_names_in_ = schema.feature_names
 
     def _new_data(self, X: Any) -> Any:
         check_is_fitted(self)

@@ -41,8 +41,7 @@ def _set_fit(estimator: Any, lines: Lines, moments: Moments, schema: Schema) -> 
     steps = [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
     shift, scale = np.zeros(schema.width), np.ones(schema.width)
     if len(steps) == 2:
-        scaler, centred = steps[0], moments.factor[:, :-1]
-        variance = np.einsum("ij,ij->j", centred, centred) / moments.n
+        scaler, variance = steps[0], moments.x_variance
         shift = moments.x_mean if scaler.with_mean else shift
         scale = np.where(variance > 0, np.sqrt(variance), 1.0) if scaler.with_std else scale
         scaler.mean_ = moments.x_mean if scaler.with_mean or scaler.with_std else None
@@ -53,5 +52,5 @@ def _set_fit(estimator: Any, lines: Lines, moments: Moments, schema: Schema) -> 
     model.intercept_ = float(lines.level[0, 0] + (shift - lines.centre) @ coef)
     for step in steps:
         step.n_features_in_ = schema.width
-    if schema.is_frame and all(isinstance(name, str) for name in schema.names):
-        steps[0].feature_names_in_ = np.array(schema.names, dtype=object)
+    if schema.feature_names is not None:
+        steps[0].feature_names_in_ = schema.feature_names

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from daskconform.data.urls import redact
 from daskconform.errors import StoreError
 from daskconform.graph.run import Run
 from daskconform.store import attempts
 from daskconform.store.attempts import Attempt, SupersededError
-from daskconform.store.location import redact
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from daskconform.data.table import Table
+from daskconform.data.urls import redact
 from daskconform.store.fingerprint import Fingerprints, digest
-from daskconform.store.location import redact
 
 Identity = dict[str, dict[str, str]]
 """For each thing that decides the answer, a ``hash`` to compare and a short ``text`` to show."""

@@ -9,19 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from daskconform.data.urls import holds_password, redact
 from daskconform.errors import InputError, StoreError
 
 _REQUESTS_AT_ONCE = 16
-
-
-def redact(text: str) -> str:
-    """Text without the passwords and signatures that a URL in it may carry."""
-    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", re.sub(r"://(?:[^\s/@:]*:[^\s@'\"]*|[^/\s@]*)@", "://", text))
 
 
 class Location:
@@ -31,7 +27,7 @@ class Location:
         if not isinstance(store, str | os.PathLike) or not str(store):
             raise InputError(f"store must be a path or a URL, not {store if store == '' else type(store).__name__!r}.")
         self.url = str(store)
-        if re.search(r"://[^/@:]*:\S*@|^(?!file:)\w+://.*\?", self.url):
+        if holds_password(self.url) or re.match(r"(?!file:)\w+://.*\?", self.url):
             raise InputError(
                 "The store's URL holds a password or a query, which would travel to the scheduler with every task. "
                 "Give credentials to the client and the workers in the environment."
@@ -151,13 +147,20 @@ class Location:
 
 def _write_whole(path: Path, content: bytes, durable: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(path) as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """Open a local file that appears whole or not at all."""
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with draft.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+            yield file
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)

@@ -20,6 +20,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from daskconform.data.urls import holds_password, redact
 from daskconform.errors import DaskconformError, InputError
 
 Format = Literal["csv", "parquet", "zarr"]
@@ -95,24 +96,18 @@ def reading(label: str) -> Iterator[None]:
             f"{label} was not found. On a cluster, every worker must reach it by this path or URL."
         ) from error
     except Exception as error:
-        raise InputError(f"Cannot read {label}: {without_secrets(str(error)) or repr(error)}") from error
-
-
-def without_secrets(text: str) -> str:
-    """Remove the user, password and web query from every URL in `text`."""
-    text = re.sub(r"(?<=://)[^\s/@:]*:\S*@|(?<=://)[^\s/@]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+        raise InputError(f"Cannot read {label}: {redact(str(error), globs=True) or repr(error)}") from error
 
 
 def locate(source: str) -> Listing:
     """List the files of `source`, and tell their format."""
-    label = without_secrets(source)
+    label = redact(source, globs=True)
     with reading(label):
         is_web = source.startswith(("http://", "https://"))
         if is_web and _suffix(urlsplit(source).path) != ".zarr":
             file = _download(source, label)
             return Listing(label, _format_of(file), [file])
-        if re.search(r"://[^/@:]*:\S*@", source) or (is_web and label != source):
+        if holds_password(source) or (is_web and label != source):
             raise InputError(
                 f"The URL of {label} holds credentials, which would travel to the scheduler with every task. "
                 "Give them to the client and the workers in the environment."

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from daskconform.data.schema import first_few
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -50,6 +52,4 @@ def quoted(value: str, limit: int = 60) -> str:
 
 def listed(values: Iterable[str], limit: int = 12) -> str:
     """Quote the first few of a user's values for a message."""
-    values = list(values)
-    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
-    return ", ".join(quoted(value) for value in values[:limit]) + more
+    return first_few([quoted(value) for value in values], limit)

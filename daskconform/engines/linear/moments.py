@@ -32,6 +32,11 @@ class Moments:
         return float(self.mean[-1])
 
     @property
+    def x_variance(self) -> np.ndarray:
+        centred = self.factor[:, :-1]
+        return np.einsum("ij,ij->j", centred, centred) / self.n
+
+    @property
     def finite(self) -> bool:
         """Whether every value in the rows was finite."""
         return bool(np.isfinite(self.mean).all() and np.isfinite(self.factor).all())

@@ -70,8 +70,7 @@ def design_of(moments: Moments, spec: LinearSpec) -> tuple[np.ndarray, np.ndarra
         factor = np.concatenate([np.sqrt(n) * moments.mean[None], factor])
     if not spec.with_std:
         return factor[:, :-1], factor[:, -1], None
-    centred = moments.factor[:, :-1]
-    variance = np.einsum("ij,ij->j", centred, centred) / n
+    variance = moments.x_variance
     constant = variance <= n * _EPSILON * variance + (n * _EPSILON * moments.x_mean) ** 2  # the scaler's rule
     scales = np.where(constant, 1.0, np.sqrt(variance))
     return factor[:, :-1] / scales, factor[:, -1], scales
