@@ -33,3 +33,7 @@ def first(count, rows):
 def assert_matches(result, names, expected, tolerance=1e-8):
     for name, values in zip(names, expected, strict=True):
         np.testing.assert_allclose(result[name], values, rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def pinball(y, prediction):
+    return np.maximum(0.9 * (y - prediction), 0.1 * (prediction - y))

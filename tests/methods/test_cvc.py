@@ -12,15 +12,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 import daskconform as dc
 from tests.methods import literal
-from tests.methods.samples import assert_matches, classification, regression
+from tests.methods.samples import assert_matches, classification, pinball, regression
 
 X, y = regression()
 FOLDS = np.arange(120) % 4
 LASSOS = [Lasso(alpha=alpha, tol=1e-12) for alpha in (3, 0.6, 0.2, 0.1, 0.01)]
-
-
-def pinball(y, prediction):
-    return np.maximum(0.9 * (y - prediction), 0.1 * (prediction - y))
 
 
 def assert_literal(result, L, folds):

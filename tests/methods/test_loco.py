@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import daskconform as dc
 from tests.methods import literal
-from tests.methods.samples import INFERENCE, assert_matches, classification, first, regression
+from tests.methods.samples import INFERENCE, assert_matches, classification, first, pinball, regression
 
 X, y = regression()
 TRAIN, EACH = first(49, 120), [[0], [1], [2], [3]]
@@ -18,10 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 def mad(values):
     return np.median(np.abs(values - np.median(values)))
-
-
-def pinball(y, prediction):
-    return np.maximum(0.9 * (y - prediction), 0.1 * (prediction - y))
 
 
 @pytest.mark.parametrize("test", literal.TESTS)
