@@ -23,6 +23,7 @@ from daskconform.errors import InputError
 def read_table(X: Any, y: Any, classes: bool, wants: Wants, compute: Compute, argument: str = "X") -> Table:
     """Training rows. ``y`` is a vector, a column's name or None."""
     X, form, index = _unwrap(X, argument)
+    check_order("y", y, index, "X")
     if isinstance(y, xr.DataArray):
         y = y.to_pandas() if y.chunks is None and y.dims[0] in y.indexes else y.data
     elif np.isscalar(y):
@@ -84,8 +85,9 @@ def _read(X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, comp
     if form.from_dask:
         return lazy_table(X, y, form, schema, wants, compute)
 
-    y = in_memory(y)
-    check_order("y", y, index, "X")
+    if dask.is_dask_collection(y):
+        y = y.compute()
+        check_order("y", y, index, "X")
     whole = Block(features, column if y is None else as_vector(y, form.classes), 0)
     target = Target()
     if whole.y is not None:

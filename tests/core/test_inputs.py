@@ -123,6 +123,14 @@ def test_y_with_the_same_labels_in_another_order_is_refused(wrap):
         dc.loco(Ridge(), wrap(frame(X)), wrap(pd.Series(Y).iloc[::-1]))
 
 
+@pytest.mark.parametrize("lazy", ["X", "y"])
+def test_a_lazy_data_array_does_not_hide_labels_in_another_order(lazy):
+    given = {"X": xr.DataArray(frame(X)), "y": xr.DataArray(pd.Series(Y).iloc[::-1])}
+    given[lazy] = given[lazy].chunk(60)
+    with pytest.raises(dc.InputError, match="another order"):
+        dc.loco(Ridge(), given["X"], given["y"])
+
+
 def test_a_missing_y_is_counted_and_found_across_partitions():
     y = Y.copy()
     y[[77, 110]] = np.nan, np.inf
