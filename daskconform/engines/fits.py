@@ -17,6 +17,8 @@ from daskconform.errors import DaskconformError, FitError, InputError
 PANEL = 2048
 """Variants are handled in panels of this many, so that no task holds the results of them all."""
 
+_WORDS_FOR_GAPS = ("nan", "infinit", "missing", "non-finite", "natype")
+
 
 @dataclass
 class Recipe:
@@ -38,6 +40,11 @@ class Recipe:
     def channels(self) -> tuple[int, ...]:
         return self.response.channels if self.spread is None else (2,)
 
+    def sees(self, variant: int) -> np.ndarray:
+        """A mask of the columns that a variant is fitted on."""
+        kept = self.variants.kept(np.array([variant]), self.schema.width)
+        return np.ones(self.schema.width, dtype=bool) if kept is None else kept[0]
+
     def where(self, variant: int, fold: int) -> str:
         folds = self.training.folds.count
         place = "all rows" if fold == folds else "the training rows" if folds == 1 else f"fold {fold + 1} of {folds}"
@@ -46,11 +53,9 @@ class Recipe:
     def failure(self, what: str, variant: int, fold: int, cause: str, X: Any = None) -> DaskconformError:
         """The error for a fit, prediction or loss. Given the rows, it names columns whose gaps are the cause."""
         message = f"{what} failed for {self.where(variant, fold)}: "
-        if X is not None and any(
-            word in cause.lower() for word in ("nan", "infinit", "missing", "non-finite", "natype")
-        ):
-            kept = self.variants.kept(np.array([variant]), self.schema.width)
-            if gaps := self.schema.name_gaps(j for j in columns_with_gaps(X) if kept is None or kept[0, j]):
+        if X is not None and any(word in cause.lower() for word in _WORDS_FOR_GAPS):
+            seen = self.sees(variant)
+            if gaps := self.schema.name_gaps(column for column in columns_with_gaps(X) if seen[column]):
                 return InputError(message + gaps)
         return FitError(message + cause)
 

@@ -7,7 +7,7 @@ between them.
 import uuid
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import Task, TaskRef
 
@@ -19,12 +19,6 @@ if TYPE_CHECKING:
 
 Ref = Any
 """Stands for a value in a task's arguments: a key of this stage, a future, or (locally) the value itself."""
-
-
-class PerBlock(Protocol):
-    """A task argument that depends on which block the task reads."""
-
-    def for_block(self, stage: "Stage", index: int) -> Ref: ...
 
 
 def named(refs: Mapping[str, Ref]) -> Ref:
@@ -65,6 +59,7 @@ class Stage:
         return table.node(index, self.run.share_once)
 
     def resolve(self, arguments: Sequence[Any], index: int) -> list[Any]:
+        """An argument that depends on which block a task reads has a method ``for_block(stage, index)``."""
         return [a.for_block(self, index) if hasattr(type(a), "for_block") else a for a in arguments]
 
     def reduce(self, combine: Callable[..., Any], refs: Sequence[Ref], fan_in: int = 8) -> Ref:

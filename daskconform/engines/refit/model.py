@@ -96,14 +96,14 @@ def _fit(recipe: Recipe, estimator: Any, unit: Unit, X: Features, y: Any, known:
         rest = estimator[len(unit.prefixes) :].fit(own_copy(prefix.X), y.copy())
         estimator.steps = [*prefix.steps, *rest.steps]
         return Model(estimator, prefixes=unit.prefixes)
-    kept = recipe.variants.kept(np.array(unit.variants[:1]), recipe.schema.width)
+    seen = recipe.sees(unit.variants[0])
     view: Callable[[Features], Features] = own_copy
-    if kept is not None and not kept.all():
-        if kept.any() and addresses_columns(estimator):
-            held = Held.of(X, np.flatnonzero(~kept[0]))
+    if not seen.all():
+        if seen.any() and addresses_columns(estimator):
+            held = Held.of(X, np.flatnonzero(~seen))
             return Model(fit_held(estimator, held, X, y), held)
-        view = Dropped(np.flatnonzero(kept[0]))
-        estimator = estimator if kept.any() else constant_model(estimator)
+        view = Dropped(np.flatnonzero(seen))
+        estimator = estimator if seen.any() else constant_model(estimator)
     unchecked = is_plain_tree(recipe, estimator)
     if unchecked and view is own_copy:
         view = _as_given
@@ -126,8 +126,7 @@ def describe(recipe: Recipe, model: Model, note: Note) -> Note:
         return note._replace(complexity=float(recipe.complexity(model.estimator)))
     if not (recipe.measure or recipe.inspect):
         return note
-    kept = recipe.variants.kept(np.array([note.variant]), recipe.schema.width)
-    columns = np.arange(recipe.schema.width) if kept is None else np.flatnonzero(kept[0])
+    columns = np.flatnonzero(recipe.sees(note.variant))
     dropped = isinstance(model.view, Dropped)
     found = usage(model.estimator, len(columns) if dropped else recipe.schema.width)
     if found.used is None:

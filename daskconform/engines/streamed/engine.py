@@ -22,7 +22,7 @@ from daskconform.engines.refit.saved import resume
 from daskconform.engines.streamed.scratch import MORE_DISK, free_disk, scratch_space
 from daskconform.engines.streamed.shuffle import Shuffle, load_bytes, stretches
 from daskconform.engines.streamed.survey import Questions
-from daskconform.engines.streamed.trainee import Trainee, left_out_columns, spread_course
+from daskconform.engines.streamed.trainee import Trainee, spread_course
 from daskconform.engines.streamed.training import train
 from daskconform.errors import TooLargeError
 from daskconform.graph.resources import Resources
@@ -106,7 +106,8 @@ class StreamedEngine:
             found.batchings[variant] = batchings[0]
             found.largest_batch = max(found.largest_batch, *(batching.size for batching in batchings))
             found.classes |= classifies(estimator)
-            if len(absent := left_out_columns(recipe, variant)) and addresses_columns(estimator):
+            absent = np.flatnonzero(~recipe.sees(variant))
+            if len(absent) and addresses_columns(estimator):
                 found.held.update(absent.tolist())
         return self._syllabi.setdefault(variants.tobytes(), found)
 

@@ -18,11 +18,6 @@ from daskconform.learners.streamed import Batching, Course
 from daskconform.stats.spread import spread_floor
 
 
-def left_out_columns(recipe: Recipe, variant: int) -> np.ndarray:
-    kept = recipe.variants.kept(np.array([variant]), recipe.schema.width)
-    return np.empty(0, dtype=int) if kept is None else np.flatnonzero(~kept[0])
-
-
 @dataclass
 class _InTurn:
     first: Held
@@ -76,7 +71,7 @@ class Trainee:
 
     def __init__(self, recipe: Recipe, variant: int, survey: Survey, batching: Batching) -> None:
         self.variant, self._batching = variant, batching
-        estimator, absent = build(recipe, variant), left_out_columns(recipe, variant)
+        estimator, absent = build(recipe, variant), np.flatnonzero(~recipe.sees(variant))
         self.model, self._spreading = Model(estimator), False
         self._sums = np.zeros(3)  # of 1, the absolute residuals and |y|
         self._precision: type = np.float64
@@ -88,7 +83,7 @@ class Trainee:
         if len(absent) and addresses_columns(estimator):
             self.model.view = _held_view(estimator, absent, survey)
         elif len(absent):
-            self.model.view = Dropped(np.setdiff1d(np.arange(recipe.schema.width), absent))
+            self.model.view = Dropped(np.flatnonzero(recipe.sees(variant)))
         self._whole = not len(absent)
         self.course = Course(estimator)
         if classifies(estimator):
