@@ -152,12 +152,7 @@ def _counts(scores: list[np.ndarray]) -> np.ndarray:
 
 
 def _sets(
-    block: Block,
-    reader: Reader,
-    scores: list[np.ndarray],
-    classes: np.ndarray,
-    alphas: np.ndarray,
-    outputs: Any,
+    block: Block, reader: Reader, scores: list[np.ndarray], classes: np.ndarray, alphas: np.ndarray, outputs: Any
 ) -> dict[str, np.ndarray]:
     counts, parts = _counts(scores), []
     ranks = np.array([conformal_ranks(alphas, count) for count in counts.tolist()])
@@ -167,10 +162,6 @@ def _sets(
         smaller = np.column_stack([np.searchsorted(own, 1 - p - tolerance()) for own, p in pairs])
         p_values = (counts + 1 - smaller) / (counts + 1)
         parts.append(
-            {
-                "prediction": classes[predicted.astype(int)],
-                "in_set": smaller[..., None] < ranks,
-                "p_value": p_values,
-            }
+            {"prediction": classes[predicted.astype(int)], "in_set": smaller[..., None] < ranks, "p_value": p_values}
         )
     return join_rows(parts, outputs)

@@ -80,12 +80,7 @@ def in_sample_conformal(
 
     def work(run: Run) -> xr.Dataset:
         fitted, outputs = fitter.fit(run), band_outputs(alphas)
-        arguments = [
-            fitted.held_out.reader(),
-            scoring,
-            calibrate_in_sample(run, fitted, scoring, alphas),
-            outputs,
-        ]
+        arguments = [fitted.held_out.reader(), scoring, calibrate_in_sample(run, fitted, scoring, alphas), outputs]
         return band_dataset(table, map_rows(run, "banding", table, _band, arguments, outputs), alphas)
 
     steps = [*fitter.steps(call.resources), calibrating, Step.reading("banding", table)]

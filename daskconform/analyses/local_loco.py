@@ -111,13 +111,7 @@ def local_loco(
         ranges = _Ranges(comparison, scoring, table.target.size, tolerance(fitted.notes.precision), new is None)
         arguments, count = [*readers, rule, ranges], len(comparison.reported)
         arrays = map_rows(
-            run,
-            "intervals",
-            rows,
-            _intervals,
-            arguments,
-            dict.fromkeys(_DESCRIBED, ((count,), float)),
-            width=count,
+            run, "intervals", rows, _intervals, arguments, dict.fromkeys(_DESCRIBED, ((count,), float)), width=count
         )
         if rows.lazy and rows.rows:
             positive = sweep(run, "intervals", rows, Sweep(_count_positive, arguments, add_up))

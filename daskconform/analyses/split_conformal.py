@@ -8,10 +8,7 @@ import xarray as xr
 
 from daskconform.analyses.candidates import Candidates, model_coordinates
 from daskconform.analyses.common import checks
-from daskconform.analyses.common.calibration import (
-    Groups,
-    require_room_for_scores,
-)
+from daskconform.analyses.common.calibration import Groups, require_room_for_scores
 from daskconform.analyses.common.call import Call, Options, Result, analysis
 from daskconform.analyses.common.labelling import band_dataset, band_outputs
 from daskconform.analyses.common.shift import calibrate_with_shift

@@ -107,12 +107,7 @@ def variance_importance(
         )
 
     steps = [*left_out.steps(call.resources), Step.reading("scoring", table)]
-    about = {
-        "alpha": alpha,
-        "correction": correction or "none",
-        "left_out": left_out.how,
-        "n_folds": folds.count,
-    }
+    about = {"alpha": alpha, "correction": correction or "none", "left_out": left_out.how, "n_folds": folds.count}
     return call.finish(left_out.fitter.engine, steps, work, estimator=estimator, **about)
 
 

@@ -57,12 +57,7 @@ def _predict(args: argparse.Namespace, data: inputs.Data, chosen: list[models.Mo
         options["score"] = dc.Signed() if args.score == "signed" else None
     if args.by:
         options["by"] = data.feature(args.by, "--by")
-    name = {
-        "split": "split_conformal",
-        "full": "full_conformal",
-        "cv+": "cv_plus",
-        "classes": "conformal_sets",
-    }
+    name = {"split": "split_conformal", "full": "full_conformal", "cv+": "cv_plus", "classes": "conformal_sets"}
     analysis = getattr(dc, name[method])
     return functools.partial(analysis, estimator, data.frame, data.target.name, data.new, **options)
 

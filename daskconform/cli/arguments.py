@@ -193,13 +193,7 @@ def _add_data_and_model(parser: argparse.ArgumentParser) -> Any:
         metavar="MODEL",
         help=f"{', '.join(SHORT_NAMES)}, or an import path such as sklearn.linear_model.HuberRegressor",
     )
-    add(
-        "--param",
-        action=_ForLatestModel,
-        dest="models",
-        metavar="NAME=VALUE",
-        help="of the model (repeatable)",
-    )
+    add("--param", action=_ForLatestModel, dest="models", metavar="NAME=VALUE", help="of the model (repeatable)")
     add("--classify", action="store_true", help="the target's numbers are classes (text always is)")
     return group
 
@@ -231,12 +225,7 @@ def _add_common(parser: argparse.ArgumentParser, *, has_new_rows: bool = False) 
     add = parser.add_argument_group("reading (needed only when a message asks)").add_argument
     add("--na", action="append", default=[], metavar="VALUE", help="also marks a missing value (repeatable)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add(
-        "--thousands",
-        choices=[".", ",", "'", " "],
-        metavar="MARK",
-        help="a point, comma, apostrophe or space",
-    )
+    add("--thousands", choices=[".", ",", "'", " "], metavar="MARK", help="a point, comma, apostrophe or space")
     add("--date-format", metavar="FORM", help="such as %%d/%%m/%%Y")
     add("--delimiter", type=_delimiter, metavar="MARK", help="one character, or tab")
     add("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
@@ -254,12 +243,7 @@ def _add_common(parser: argparse.ArgumentParser, *, has_new_rows: bool = False) 
     add("--plan", action="store_true", help="print the fits, tasks and memory needed, and fit nothing")
     choice = group.add_mutually_exclusive_group().add_argument
     choice("--scheduler", metavar="ADDRESS", help="of a Dask cluster (default: Dask's own setting, if any)")
-    choice(
-        "--workers",
-        type=_whole(0),
-        metavar="N",
-        help="local processes; 0 is threads (default: what is faster)",
-    )
+    choice("--workers", type=_whole(0), metavar="N", help="local processes; 0 is threads (default: what is faster)")
     add("--quiet", action="store_true", help="no progress bar and no notes")
     return parser
 

@@ -23,9 +23,7 @@ SHORT_NAMES = {
     "tree": ShortName("sklearn.tree.DecisionTreeRegressor", "sklearn.tree.DecisionTreeClassifier", False),
     "forest": ShortName("sklearn.ensemble.RandomForestRegressor", "sklearn.ensemble.RandomForestClassifier", False),
     "boosting": ShortName(
-        "sklearn.ensemble.HistGradientBoostingRegressor",
-        "sklearn.ensemble.HistGradientBoostingClassifier",
-        False,
+        "sklearn.ensemble.HistGradientBoostingRegressor", "sklearn.ensemble.HistGradientBoostingClassifier", False
     ),
     "knn": ShortName("sklearn.neighbors.KNeighborsRegressor", "sklearn.neighbors.KNeighborsClassifier", True),
     "svr": ShortName("sklearn.svm.SVR", None, True),

@@ -51,10 +51,7 @@ def report(result: xr.Dataset, rows: int) -> None:
             say(f"{rows:,} of {length:,} rows; --csv writes them all.", style="dim")
     facts = {} if "model" in result.dims else {"model": "estimator"}
     facts |= {"engine": "engine", "seed": "random_state"}
-    say(
-        ", ".join(f"{word} {result.attrs[key]}" for word, key in facts.items() if key in result.attrs),
-        style="dim",
-    )
+    say(", ".join(f"{word} {result.attrs[key]}" for word, key in facts.items() if key in result.attrs), style="dim")
 
 
 def say(text: str = "", style: str = "") -> None:

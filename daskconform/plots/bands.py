@@ -77,10 +77,7 @@ def draw_band(canvas: Canvas, ax: Axes, band: xr.Dataset, places: Any, truth: An
     if line:
         canvas.key("prediction", ax.plot(places, prediction, color=BLUE, linewidth=1.6, zorder=4)[0])
     else:
-        canvas.key(
-            "prediction",
-            dots(ax, (places, prediction), "D", size, color=BLUE, mfc="w", mew=size / 5, zorder=4),
-        )
+        canvas.key("prediction", dots(ax, (places, prediction), "D", size, color=BLUE, mfc="w", mew=size / 5, zorder=4))
     if truth is not None:
         truth = truth[order]
         missed = (truth < levels[0].lower.values) | (truth > levels[0].upper.values)

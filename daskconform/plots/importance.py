@@ -24,12 +24,7 @@ def list_variables(ax: Axes, names: list[Any], column: list[str], heading: str) 
         ax.text(0.5, 0.5, "No variable was selected", ha="center", transform=ax.transAxes, backgroundcolor="w")
         ax.set_xlim(-1, 1)
         return
-    style: dict[str, Any] = {
-        "xytext": (8, 0),
-        "textcoords": "offset points",
-        "fontsize": "small",
-        "usetex": False,
-    }
+    style: dict[str, Any] = {"xytext": (8, 0), "textcoords": "offset points", "fontsize": "small", "usetex": False}
     for place, figure in enumerate(column):
         ax.annotate(figure, (1, place), xycoords=("axes fraction", "data"), va="center", **style)
     ax.annotate(heading, (1, 1), xycoords="axes fraction", va="bottom", fontstyle="italic", **style)

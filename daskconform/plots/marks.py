@@ -48,6 +48,5 @@ def open_ends(
         at = at[:: len(at) // MOST_ARROWS + 1]
         points = (at, np.full(len(at), edge))[:: 1 if upright else -1]
         canvas.key(
-            "unbounded",
-            dots(ax, points, marker=arrow, size=6, color=colour, mec=INK, mew=0.5, clip_on=False, zorder=5),
+            "unbounded", dots(ax, points, marker=arrow, size=6, color=colour, mec=INK, mew=0.5, clip_on=False, zorder=5)
         )

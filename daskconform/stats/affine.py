@@ -25,11 +25,7 @@ class Gaps(NamedTuple):
 
 
 def find_gaps(
-    offset: np.ndarray,
-    slope: np.ndarray,
-    level: np.ndarray | float,
-    rate: np.ndarray | float,
-    flat: np.ndarray | float,
+    offset: np.ndarray, slope: np.ndarray, level: np.ndarray | float, rate: np.ndarray | float, flat: np.ndarray | float
 ) -> Gaps:
     """The intervals of u on which ``|offset + slope u| < level + rate u``, for ``rate >= 0``.
 

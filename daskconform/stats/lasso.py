@@ -9,12 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cho_solve, lapack
 
 from daskconform.errors import FitError
-from daskconform.stats.lasso_kernels import (
-    NEEDS_ROOM,
-    STUCK,
-    solve_each,
-    sweep,
-)
+from daskconform.stats.lasso_kernels import NEEDS_ROOM, STUCK, solve_each, sweep
 from daskconform.stats.rounding import tolerance
 
 _FIRST_ROOM = 256  # active columns

@@ -20,13 +20,7 @@ class LassoBand:
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        start: Solution,
-        rows: np.ndarray,
-        residuals: np.ndarray,
-        ranks: list[int],
-        slack: float,
+        self, problem: Problem, start: Solution, rows: np.ndarray, residuals: np.ndarray, ranks: list[int], slack: float
     ) -> None:
         self.problem, self.start, self.rows, self.residuals = problem, start, rows, residuals
         self.ranks, self.slack = ranks, slack

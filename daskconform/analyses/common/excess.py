@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskconform.analyses.common.centres import TESTS, mad_of_training_rows, sign_test, variance_of_training_rows
-from daskconform.analyses.common.left_out import (
-    Comparison,
-    LeftOut,
-    check_correction,
-    correction_count,
-)
+from daskconform.analyses.common.left_out import Comparison, LeftOut, check_correction, correction_count
 from daskconform.analyses.common.losses import Loss
 from daskconform.data.block import Block
 from daskconform.engines.fitted import Fitted

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskconform.analyses.common.calibration import (
-    Groups,
-)
+from daskconform.analyses.common.calibration import Groups
 from daskconform.analyses.scores import Score
 from daskconform.data.block import Block, take_rows
 from daskconform.engines.fits import cause_of

@@ -161,10 +161,7 @@ def _sniff(sample: bytes, **settings: Any) -> dict[str, Any]:
     settings |= {"header": True, "quote": '"', "comment": "", "sample_size": -1}
     settings["max_line_size"] = max(len(sample), 2**21)
     offline: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        duckdb.connect(config=offline | {"threads": 1}) as connection,
-    ):
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=offline | {"threads": 1}) as connection:
         path = Path(folder, "sample.csv")
         path.write_bytes(sample)
         query = f"FROM sniff_csv($path, {', '.join(f'{name} = ${name}' for name in settings)})"

@@ -32,19 +32,7 @@ _FORMATS: dict[str, Format] = {
     ".parq": "parquet",
     ".pq": "parquet",
 }
-_OTHER_FORMATS = {
-    ".xls",
-    ".xlsx",
-    ".xlsm",
-    ".ods",
-    ".json",
-    ".jsonl",
-    ".npy",
-    ".npz",
-    ".feather",
-    ".pkl",
-    ".nc",
-}
+_OTHER_FORMATS = {".xls", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".npy", ".npz", ".feather", ".pkl", ".nc"}
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 

@@ -158,8 +158,7 @@ def _require(fits: pa.ChunkedArray, text: pa.ChunkedArray, expected: str, advice
     if row >= 0:
         value = text[row].as_py()
         raise BadCell(
-            row,
-            f"{quoted(value)} is not {expected}. {advice}; for a missing value, pass {option('--na', value)}",
+            row, f"{quoted(value)} is not {expected}. {advice}; for a missing value, pass {option('--na', value)}"
         )
 
 

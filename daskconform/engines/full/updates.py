@@ -134,12 +134,7 @@ class RidgeFit:
         return done
 
     def _rescaled(
-        self,
-        inverse: _Inverse,
-        scales: np.ndarray,
-        scaled: np.ndarray,
-        direction: np.ndarray,
-        shift: np.ndarray,
+        self, inverse: _Inverse, scales: np.ndarray, scaled: np.ndarray, direction: np.ndarray, shift: np.ndarray
     ) -> np.ndarray:
         """The scaler sees the new row too, which changes each column's penalty by a small share."""
         n = self.moments.n

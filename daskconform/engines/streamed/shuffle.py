@@ -112,11 +112,7 @@ def _count_training_rows(recipe: Recipe, folds: Sequence[int], start: int, stop:
 
 
 def _deal(
-    recipe: Recipe,
-    scratch: Scratch,
-    questions: Questions,
-    places: dict[int, tuple[Layout, int]],
-    *blocks: Block,
+    recipe: Recipe, scratch: Scratch, questions: Questions, places: dict[int, tuple[Layout, int]], *blocks: Block
 ) -> dict[int, tuple[File, Survey]]:
     """``places`` has each fold's layout, and how many of its training rows come before these blocks."""
     block = blocks[0] if len(blocks) == 1 else join_blocks(*blocks)
