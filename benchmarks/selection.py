@@ -28,7 +28,8 @@ def dask_ml_search(model, values, X, y):
 
 @workload("8", "CVC, 100 lasso penalties, 200,000 x 100, 5 folds")
 def lasso_path():
-    (X, y), alphas = linear_data(200_000, 100), np.geomspace(1, 0.001, 100)
+    # Nearer 1, where the first variable enters, the peers stop at zero within their tolerance.
+    (X, y), alphas = linear_data(200_000, 100), np.geomspace(0.9, 0.001, 100)
     ours = measure(lambda: dc.cvc(dc.grid(Lasso(), alpha=alphas), X, y, cv=KFold(5)))
 
     def path(n_jobs):

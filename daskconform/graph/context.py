@@ -1,7 +1,6 @@
 """What every task runs within: the caller's scikit-learn settings, a share of the cores, and a stop signal."""
 
 import functools
-import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -11,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import joblib
-import pyarrow
 import sklearn
 from distributed import get_worker
 from distributed.worker import thread_state
 from threadpoolctl import ThreadpoolController
+
+from daskconform.graph.memory import reusing_memory
 
 _current = threading.local()
 
@@ -31,23 +31,12 @@ class TaskContext:
 
 def call_within(context: TaskContext, function: Callable[..., Any], *arguments: Any) -> Any:
     _current.context = context
-    try:
-        with within_settings(context.settings):
-            return function(*arguments)
-    finally:
-        _return_freed_memory()
+    with within_settings(context.settings), reusing_memory(get_worker()) if _on_worker() else nullcontext():
+        return function(*arguments)
 
 
 def _on_worker() -> bool:
     return bool(getattr(thread_state, "execution_state", None))
-
-
-def _return_freed_memory() -> None:
-    """Arrow keeps the buffers of the last Parquet read. A small worker would pause on them, and never free them."""
-    if _on_worker():
-        worker = get_worker()
-        if worker.monitor.get_process_memory() > 0.65 * (worker.memory_manager.memory_limit or math.inf):
-            pyarrow.default_memory_pool().release_unused()
 
 
 def within_settings(settings: dict[str, Any]) -> AbstractContextManager[Any]:

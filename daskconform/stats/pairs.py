@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from daskconform.stats.compiled import kernel
@@ -153,9 +153,7 @@ def normal_draws(cross: np.ndarray, real: np.ndarray, normals: np.ndarray) -> np
     """
     sizes = np.sqrt(np.diag(cross))
     inverse = np.divide(1, sizes, out=np.zeros_like(sizes), where=real)
-    values, vectors = linalg.eigh(
-        cross * inverse * inverse[:, None], driver="evd", overwrite_a=True, check_finite=False
-    )
+    values, vectors = np.linalg.eigh(cross * inverse * inverse[:, None])
     rank = np.count_nonzero(values > 16 * np.finfo(float).eps * values[-1])
     values, vectors = values[len(values) - rank :], vectors[:, len(values) - rank :]
     return (vectors * np.sqrt(values) * (sizes * real)[:, None]) @ (vectors.T @ normals)
