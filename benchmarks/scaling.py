@@ -48,10 +48,10 @@ def ten_times_the_rows():
 @workload("workers", "two worker processes")
 def twice_the_workers():
     X, y = linear_data(3000, 15)
-    forest = RandomForestRegressor(n_estimators=20, max_depth=8)
-    uneven = dc.grid(DummyRegressor(), constant=range(90)) + dc.grid(forest, min_samples_leaf=range(1, 7))
+    forest = RandomForestRegressor(n_estimators=60, max_depth=8)
+    uneven = dc.grid(DummyRegressor(), constant=range(90)) + dc.grid(forest, min_samples_leaf=range(1, 4))
     work = {
-        "LOCO with a forest": partial(dc.loco, forest, X, y, repeats=2),
+        "LOCO with a forest": partial(dc.loco, forest, X, y),
         "CVC, fit times 1 to 1,000": partial(dc.cvc, uneven, X, y),
     }
     with cluster(1):
@@ -94,4 +94,4 @@ def scheduler_costs():
             peer = measure(
                 lambda tasks=tasks: client.gather(client.map(_nothing, range(tasks), pure=False)), "client.map"
             )
-            yield Row(measure(partial(stage_of, run, tasks)), peer, 0.5, case=case)
+            yield Row(measure(partial(stage_of, run, tasks)), peer, 0.5, slack=0.05, case=case)

@@ -26,6 +26,7 @@ from daskconform.graph.run import Run
 from daskconform.graph.selection import selection_step
 from daskconform.graph.steps import Step
 from daskconform.graph.sweep import Sweep, add_up, sweep
+from daskconform.stats.rise import fill_ranges
 from daskconform.stats.rounding import tolerance
 
 _DESCRIBED = {
@@ -162,15 +163,10 @@ def _intervals(block: Block, band_reader: Reader, reader: Reader, rule: Any, ran
         ends[:, rows] = band["lower"].ravel(), band["upper"].ravel()
     live = ranges.comparison.live
     lower, upper = np.zeros((len(block), len(live))), np.zeros((len(block), len(live)))
+    every_row, columns = np.arange(len(block)), np.flatnonzero(live)
     for rows, values in ranges.predictions(block, reader):
-        full, gaps = values[0], values[0] - values[1:]
-        gaps *= np.abs(gaps) > ranges.rounding * np.maximum(np.abs(full), ranges.y_size)
-        # The rise in error is linear in y between the two predictions, and constant beyond them.
-        sizes, signs = np.abs(gaps), np.sign(gaps)
-        with np.errstate(invalid="ignore"):
-            first, last = (signs * np.clip(gaps + 2 * (end[rows] - full), -sizes, sizes) + 0.0 for end in ends)
-        cells = rows if live.all() else np.ix_(np.arange(len(block))[rows], live)
-        lower[cells], upper[cells] = np.minimum(first, last).T, np.maximum(first, last).T
+        noise = ranges.rounding * np.maximum(np.abs(values[0]), ranges.y_size)
+        fill_ranges(values, noise, ends, every_row[rows], columns, lower, upper)
     return {"lower": lower, "upper": upper}
 
 

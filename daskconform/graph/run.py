@@ -94,6 +94,10 @@ class Run:
 
         at_once = min(self.resources.threads, len(stage.weights))
         stage.context.cores = max(1, CPU_COUNT // at_once) if at_once > 1 else None
+        if at_once > 1 and (last_round := len(stage.weights) % at_once) and stage.unit == "fits":
+            # The last few tasks would leave cores idle, so they get more each.
+            full_rounds = [max(1, CPU_COUNT // at_once)] * (len(stage.weights) - last_round)
+            stage.context.shares = iter(full_rounds + [max(1, CPU_COUNT // last_round)] * last_round)
         try:
             with limit_threads("blas", stage.context.cores):
                 callbacks = [(None, None, self._raise_if_aborted, count, None)]
