@@ -1,21 +1,21 @@
 """What every task runs within: the caller's scikit-learn settings, a share of the cores, and a stop signal."""
 
 import functools
-import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import joblib
-import pyarrow
 import sklearn
 from distributed import get_worker
 from distributed.worker import thread_state
 from threadpoolctl import ThreadpoolController
+
+from daskconform.graph.memory import reusing_memory
 
 _current = threading.local()
 
@@ -26,28 +26,18 @@ class TaskContext:
 
     settings: dict[str, Any]
     cores: int | None = None  # for each task's own thread pools; None leaves them alone
+    shares: Iterator[int] = field(default_factory=lambda: iter(()))  # more exactly, for each task that fits in turn
     stopped: bool = False
 
 
 def call_within(context: TaskContext, function: Callable[..., Any], *arguments: Any) -> Any:
     _current.context = context
-    try:
-        with within_settings(context.settings):
-            return function(*arguments)
-    finally:
-        _return_freed_memory()
+    with within_settings(context.settings), reusing_memory(get_worker()) if _on_worker() else nullcontext():
+        return function(*arguments)
 
 
 def _on_worker() -> bool:
     return bool(getattr(thread_state, "execution_state", None))
-
-
-def _return_freed_memory() -> None:
-    """Arrow keeps the buffers of the last Parquet read. A small worker would pause on them, and never free them."""
-    if _on_worker():
-        worker = get_worker()
-        if worker.monitor.get_process_memory() > 0.65 * (worker.memory_manager.memory_limit or math.inf):
-            pyarrow.default_memory_pool().release_unused()
 
 
 def within_settings(settings: dict[str, Any]) -> AbstractContextManager[Any]:
@@ -82,7 +72,9 @@ def limit_threads(kind: str, cores: int | None) -> AbstractContextManager[Any]:
 @contextmanager
 def fitting() -> Iterator[None]:
     """Around users' estimators, whose own thread pools would multiply Dask's."""
-    cores = getattr(getattr(_current, "context", None), "cores", None)
+    context, cores = getattr(_current, "context", None), None
+    if context is not None:
+        cores = next(context.shares, context.cores)
     with ExitStack() as stack:
         stack.enter_context(limit_threads("openmp", cores))
         if cores == 1:
