@@ -127,7 +127,7 @@ def model_coordinates(variants: Variants) -> dict[str, tuple[Any, Any, str]]:
         kinds = {type(value) for _, options, _ in uses for value in options}
         everywhere = sum(len(which) for *_, which in uses) == len(variants)
         dtype, absent = _coordinate_type(kinds, everywhere)
-        values = np.full(len(variants), absent, dtype=dtype)
+        values: np.ndarray = np.full(len(variants), absent, dtype=dtype)
         for span, options, which in uses:
             texts = (
                 options if dtype is not object else [v if isinstance(v, str) else value_text(v, 12) for v in options]

@@ -176,5 +176,7 @@ def _summarise(recipe: Recipe, outcome: Outcome | None) -> tuple[np.ndarray, lis
         return None
     part: LinearPart = _part_of(outcome)
     columns = np.arange(recipe.schema.width) if part.columns is None else part.columns
-    inspected = part.lines.coef[:, 0] if recipe.inspect and part.variants[0] == 0 else []
-    return np.count_nonzero(part.lines.coef, axis=(0, 2)), [columns[coef != 0].tolist() for coef in inspected]
+    used = []
+    if recipe.inspect and part.variants[0] == 0:
+        used = [columns[coef != 0].tolist() for coef in part.lines.coef[:, 0]]
+    return np.count_nonzero(part.lines.coef, axis=(0, 2)), used

@@ -38,7 +38,8 @@ class Model:
 
     def read(self, response: Response, X: Features, y: Any, transformed: dict[int, Features]) -> np.ndarray:
         """``transformed`` carries the output of shared first steps for these rows from one model to the next."""
-        estimator, features = Unchecked(self.estimator) if self.unchecked else self.estimator, X
+        estimator: Any = Unchecked(self.estimator) if self.unchecked else self.estimator
+        features = X
         if self.prefixes:
             for stale in transformed.keys() - set(self.prefixes):
                 del transformed[stale]
