@@ -99,9 +99,9 @@ def narrow():
     return beside_one_pass(100_000_000, 4, (10, 20, 20))
 
 
-@workload("every-method", "2.4 GB of Parquet (14,000,000 x 20), two 1 GB workers, into a store")
+@workload("every-method", "2.4 GB of Parquet (7,000,000 x 42), two 1 GB workers, into a store")
 def every_method():
-    with small_workers(14_000_000, 20) as (frame, on_workers), tempfile.TemporaryDirectory() as stores:
+    with small_workers(7_000_000, 42) as (frame, on_workers), tempfile.TemporaryDirectory() as stores:
         one_pass = on_workers(frame.sum().compute, "one pass that sums every column")
         ridge, labelled = Ridge(), frame.assign(y=frame["y"] > 0)
         calls = {
@@ -121,7 +121,7 @@ def every_method():
         }
         for number, (case, call) in enumerate(calls.items()):
             ours = on_workers(lambda call=call, number=number: call(store=f"{stores}/{number}.zarr"))
-            if "prediction" in ours.result and ours.result.sizes["row"] == 14_000_000:
+            if "prediction" in ours.result and ours.result.sizes["row"] == 7_000_000:
                 y = (labelled if case == "class sets" else frame)["y"]
                 agree(dc.evaluate(ours.result, y).coverage, 0.9, atol=0.002)
             yield Row(replace(ours, result=None), one_pass, 1 / 20, most_bytes=1e9, case=case)
