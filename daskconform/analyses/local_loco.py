@@ -12,15 +12,15 @@ from daskconform.analyses.common.call import Call, Options, Result, analysis
 from daskconform.analyses.common.labelling import along_rows, as_labels
 from daskconform.analyses.common.left_out import Comparison, LeftOut, check_variables
 from daskconform.analyses.common.splitting import check_split, split_rows
+from daskconform.analyses.common.thresholds import calibrate
 from daskconform.analyses.in_sample_conformal import calibrate_in_sample, in_sample_bands
 from daskconform.analyses.scores import Normalized, Score, check_score
-from daskconform.analyses.split_conformal import calibrate
 from daskconform.data.block import Block
 from daskconform.data.folds import BothWays, Unsplit
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.reader import Reader
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.variants import Variants
 from daskconform.graph.rows import map_rows
 from daskconform.graph.run import Run
 from daskconform.graph.selection import selection_step
@@ -88,7 +88,7 @@ def local_loco(
     alphas, scoring = np.array(checks.error_rate(alpha)), check_score(score, Normalized)
     check_split(split)
     check_variables(variables)
-    alone = Variants(Listed([checks.regressor("estimator", estimator)], role="the estimator"))
+    alone = Variants.of(checks.regressor("estimator", estimator))
     table = call.table(X, y)
     new = None if X_new is None else call.new_rows(X_new)
     halves = split_rows(split, table, call.seed)
@@ -112,13 +112,7 @@ def local_loco(
         ranges = _Ranges(comparison, scoring, table.target.size, tolerance(fitted.notes.precision), new is None)
         arguments, count = [*readers, rule, ranges], len(comparison.reported)
         arrays = map_rows(
-            run,
-            "intervals",
-            rows,
-            _intervals,
-            arguments,
-            dict.fromkeys(_DESCRIBED, ((count,), float)),
-            width=count,
+            run, "intervals", rows, _intervals, arguments, dict.fromkeys(_DESCRIBED, ((count,), float)), width=count
         )
         if rows.lazy and rows.rows:
             positive = sweep(run, "intervals", rows, Sweep(_count_positive, arguments, add_up))

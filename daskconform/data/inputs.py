@@ -9,19 +9,21 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from daskconform.data.block import Block, column_values, count_bytes
+from daskconform.data.block import Block, column_values, count_bytes, unmasked
 from daskconform.data.digest import Digest
 from daskconform.data.form import Form, Wants, unique_levels
 from daskconform.data.lazy import Compute, lazy_table
+from daskconform.data.pairing import check_order
 from daskconform.data.schema import Schema, unknown_column
 from daskconform.data.table import MemoryTable, Table, even_bounds
-from daskconform.data.target import Target, as_vector, unpaired_index
+from daskconform.data.target import Target, as_vector
 from daskconform.errors import InputError
 
 
 def read_table(X: Any, y: Any, classes: bool, wants: Wants, compute: Compute, argument: str = "X") -> Table:
     """Training rows. ``y`` is a vector, a column's name or None."""
     X, form, index = _unwrap(X, argument)
+    check_order("y", y, index, "X")
     if isinstance(y, xr.DataArray):
         y = y.to_pandas() if y.chunks is None and y.dims[0] in y.indexes else y.data
     elif np.isscalar(y):
@@ -43,6 +45,10 @@ def read_new_rows(X_new: Any, like: Schema, wants: Wants, compute: Compute) -> T
     return _read(X_new, None, replace(form, like=like), index, wants, compute, "X_new")
 
 
+def in_memory(values: Any) -> Any:
+    return values.compute() if dask.is_dask_collection(values) else values
+
+
 def _unwrap(X: Any, argument: str) -> tuple[Any, Form, pd.Index | None]:
     labels = index = None
     if isinstance(X, xr.DataArray):
@@ -59,7 +65,7 @@ def _unwrap(X: Any, argument: str) -> tuple[Any, Form, pd.Index | None]:
         )
     elif not dask.is_dask_collection(X) and not sparse.issparse(X):
         try:
-            X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)
+            X = np.asarray(unmasked(X))
         except ValueError as error:
             raise InputError(f"{argument} is not a table with rows of equal length: {error}") from None
     if X.ndim != 2:
@@ -81,9 +87,7 @@ def _read(X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, comp
 
     if dask.is_dask_collection(y):
         y = y.compute()
-    differs = index is not None and isinstance(y, pd.Series | pd.DataFrame) and not index.equals(y.index)
-    if differs and Digest.of(y.index).is_reordering_of(Digest.of(index)):
-        raise unpaired_index()
+        check_order("y", y, index, "X")
     whole = Block(features, column if y is None else as_vector(y, form.classes), 0)
     target = Target()
     if whole.y is not None:

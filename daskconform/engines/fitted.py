@@ -11,6 +11,7 @@ from daskconform.engines.fits import PANEL, Fits, Notes
 from daskconform.engines.reader import Reader, narrowed
 from daskconform.graph.run import Run
 from daskconform.graph.stage import Ref, Stage
+from daskconform.stats.grouping import grouped
 
 
 @dataclass
@@ -63,8 +64,7 @@ class Fitted:
 
     def __init__(self, run: Run, fits: Fits) -> None:
         self.run, self.fits = run, fits
-        training = fits.recipe.training
-        training.cutoffs  # noqa: B018 - drawn here once, not on every worker
+        _ = fits.recipe.training.cutoffs  # drawn here once, not on every worker
         self.recipe = run.share(fits.recipe)
         count = len(fits.recipe.variants)
         self.held_out = Predictions(self.recipe, "held_out", count)
@@ -83,5 +83,4 @@ class Fitted:
 
 def by_panel(variants: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """Sorted variants, split at the edges of the panels."""
-    groups = np.split(variants, np.flatnonzero(np.diff(variants // PANEL)) + 1)
-    return [(int(group[0]) // PANEL, group) for group in groups if len(group)]
+    return [(panel, variants[own]) for panel, own in grouped(variants // PANEL)]

@@ -11,18 +11,19 @@ from daskconform.data.folds import Unsplit
 from daskconform.data.schema import Schema
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
+from daskconform.engines.introspection import classifies, final_step
 from daskconform.engines.linear.moments import Moments
 from daskconform.engines.linear.part import LinearPart, Lines
 from daskconform.engines.reader import MODELS
-from daskconform.engines.refit.building import classifies, final_step, seeded_clone
-from daskconform.engines.variants import Listed, Variants
+from daskconform.engines.seeding import seeded_clone
+from daskconform.engines.variants import Variants
 
 
 def fit_on_all_rows(call: Call, template: Any, params: Mapping[str, Any], X: Any, y: Any) -> tuple[Any, Schema]:
     """Return the fitted estimator and its columns. A linear model of a Dask input comes from its moments."""
     estimator = seeded_clone(template, call.seed, params)
     table = call.table(X, y, classes=classifies(estimator))
-    recipe = call.recipe(Variants(Listed([estimator])), Unsplit(table.rows))
+    recipe = call.recipe(Variants.of(estimator, role="candidate"), Unsplit(table.rows))
     recipe.shortcuts &= table.lazy
     with call.running() as run:
         fitted = Fitter(Fits(recipe, table, held_out=False, keep_models=True)).fit(run)
@@ -40,8 +41,7 @@ def _set_fit(estimator: Any, lines: Lines, moments: Moments, schema: Schema) -> 
     steps = [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
     shift, scale = np.zeros(schema.width), np.ones(schema.width)
     if len(steps) == 2:
-        scaler, centred = steps[0], moments.factor[:, :-1]
-        variance = np.einsum("ij,ij->j", centred, centred) / moments.n
+        scaler, variance = steps[0], moments.x_variance
         shift = moments.x_mean if scaler.with_mean else shift
         scale = np.where(variance > 0, np.sqrt(variance), 1.0) if scaler.with_std else scale
         scaler.mean_ = moments.x_mean if scaler.with_mean or scaler.with_std else None
@@ -52,5 +52,5 @@ def _set_fit(estimator: Any, lines: Lines, moments: Moments, schema: Schema) -> 
     model.intercept_ = float(lines.level[0, 0] + (shift - lines.centre) @ coef)
     for step in steps:
         step.n_features_in_ = schema.width
-    if schema.is_frame and all(isinstance(name, str) for name in schema.names):
-        steps[0].feature_names_in_ = np.array(schema.names, dtype=object)
+    if schema.feature_names is not None:
+        steps[0].feature_names_in_ = schema.feature_names

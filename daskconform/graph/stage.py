@@ -7,7 +7,7 @@ between them.
 import uuid
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import Task, TaskRef
 
@@ -21,19 +21,13 @@ Ref = Any
 """Stands for a value in a task's arguments: a key of this stage, a future, or (locally) the value itself."""
 
 
-class PerBlock(Protocol):
-    """A task argument that depends on which block the task reads."""
-
-    def for_block(self, stage: "Stage", index: int) -> Ref: ...
-
-
-def listed(refs: Sequence[Ref]) -> Ref:
-    """One argument that becomes the list of the values."""
-    return Task(None, _as_list, *refs)
+def named(refs: Mapping[str, Ref]) -> Ref:
+    """One argument that becomes the dict of the values."""
+    return Task(None, _as_dict, list(refs), *refs.values())
 
 
-def _as_list(*values: Any) -> list[Any]:
-    return list(values)
+def _as_dict(names: Sequence[str], *values: Any) -> dict[str, Any]:
+    return dict(zip(names, values, strict=True))
 
 
 class Stage:
@@ -49,7 +43,7 @@ class Stage:
         self._sources: dict[int, Any] = {}
 
     def add(self, function: Callable[..., Any], *arguments: Any, weight: int = 1) -> Ref:
-        """Arguments may be refs. A ref inside a list or another object is not resolved: see ``listed``."""
+        """Arguments may be refs. A ref inside a list or another object is not resolved: see ``named``."""
         key = (f"{function.__name__.strip('_<>')}-{self._token}", len(self.tasks))
         self.tasks[key] = Task(key, call_within, self.context, function, *arguments)
         if weight:
@@ -65,6 +59,7 @@ class Stage:
         return table.node(index, self.run.share_once)
 
     def resolve(self, arguments: Sequence[Any], index: int) -> list[Any]:
+        """An argument that depends on which block a task reads has a method ``for_block(stage, index)``."""
         return [a.for_block(self, index) if hasattr(type(a), "for_block") else a for a in arguments]
 
     def reduce(self, combine: Callable[..., Any], refs: Sequence[Ref], fan_in: int = 8) -> Ref:

@@ -18,6 +18,7 @@ from daskconform.graph.run import Run
 from daskconform.graph.stage import Ref
 from daskconform.graph.sweep import sweep_all
 from daskconform.stats import pairs
+from daskconform.stats.grouping import equal_runs
 from daskconform.stats.pairs import Contrasts, Maxima
 
 _WORTH_A_TASK = 2**25  # models x rivals x draws
@@ -62,7 +63,10 @@ class Bootstrap:
         statistic = first.against_anchor(*self._shape)
         self._p_values = pairs.union_bound(statistic, count)
         survivors = np.flatnonzero(self._p_values >= 0.1 / self._draws)
-        (self._finish_by_covariance if by_covariance else self._finish_by_tiles)(first, survivors, held)
+        if by_covariance:
+            self._finish_by_covariance(first, survivors, held)
+        else:
+            self._finish_by_tiles(first, survivors, held)
         real = self._is_real(first) & np.isin(models, survivors)
         with np.errstate(all="ignore"):
             carrying = np.where(real, (first.squares / self._units(models, first.anchors) ** 2) ** 2 / fourth, np.inf)
@@ -96,26 +100,20 @@ class Bootstrap:
         ]
         held = sweep_all(run, "loss covariances" if by_covariance else "bootstrap draws", self._losses.table, jobs)
         stage = run.stage("bootstrap")
-        left_over, squares, fourth = np.concatenate(
-            stage.gather([stage.add(operator.getitem, ref, "sums") for ref in held]), axis=1
-        )
+        sums = stage.gather([stage.add(operator.getitem, ref, "sums") for ref in held])
+        left_over, squares, fourth = np.concatenate(sums, axis=1)
+        centres = np.concatenate([own.centres for own in wanted], axis=1)
         # The centres were rounded. What they left over gives each mean difference its last digits.
-        mean = (
-            self._losses.sizes @ np.concatenate([own.centres for own in wanted], axis=1) + left_over
-        ) / self._losses.rows
-        return (
-            Contrasts(models, anchors, np.maximum(self._noise[models], self._noise[anchors]), mean, squares),
-            fourth,
-            held,
-        )
+        mean = (self._losses.sizes @ centres + left_over) / self._losses.rows
+        noise = np.maximum(self._noise[models], self._noise[anchors])
+        return Contrasts(models, anchors, noise, mean, squares), fourth, held
 
     def _next_level(self, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The models that links connect, group by group, and each one's anchor."""
         models = np.unique(near)
         groups = pairs.group_near(near, len(self._variants))[models]
-        order = np.argsort(groups, kind="stable")
-        members = np.split(models[order], np.flatnonzero(np.diff(groups[order])) + 1)
-        return models[order], np.concatenate([np.full(len(own), self._best_of(own)) for own in members])
+        members = [models[own] for own in equal_runs(groups)]
+        return np.concatenate(members), np.concatenate([np.full(len(own), self._best_of(own)) for own in members])
 
     def _settle(self, models: np.ndarray, found: Maxima) -> None:
         """Add a level's maxima to those of earlier levels. A model with no near rival is then finished."""

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 
 from daskconform.analyses.common.checks import is_whole
-from daskconform.data.digest import Digest
 from daskconform.data.folds import TRAINING, Folds, GivenFolds, LeaveOneOut, RandomFolds, RandomSplit
+from daskconform.data.inputs import in_memory
+from daskconform.data.pairing import check_order
 from daskconform.data.table import MemoryTable, Table
-from daskconform.engines.refit.building import seeded_clone
+from daskconform.engines.seeding import seeded_clone
 from daskconform.errors import InputError
 from daskconform.stats.ranks import as_fraction
 
@@ -22,9 +22,13 @@ def is_share(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and not is_whole(value)
 
 
+def _is_one_value(value: Any) -> bool:
+    return value is None or np.isscalar(value)
+
+
 def check_split(split: Any, name: str = "split") -> None:
     """What can be told before the data are read."""
-    if (np.isscalar(split) or split is None) and not (is_share(split) and 0 < split < 1):  # type: ignore[operator]
+    if _is_one_value(split) and not (is_share(split) and 0 < split < 1):
         raise InputError(
             f"{name} must be the training share, between 0 and 1, or the training rows as positions or a mask, "
             f"not {split!r}."
@@ -32,18 +36,15 @@ def check_split(split: Any, name: str = "split") -> None:
 
 
 def check_cv(cv: Any) -> None:
-    if (np.isscalar(cv) or cv is None) and cv != "loo" and not (is_whole(cv) and cv >= 2):  # type: ignore[operator]
+    if _is_one_value(cv) and cv != "loo" and not (is_whole(cv) and cv >= 2):
         raise InputError(
             f"cv must be a number of folds (2 or more), 'loo', a fold label for each row or a splitter, not {cv!r}."
         )
 
 
 def per_row(name: str, values: Any, table: Table) -> np.ndarray:
-    values = values.compute() if dask.is_dask_collection(values) else values
-    index = table.index if isinstance(table, MemoryTable) else None
-    differs = index is not None and isinstance(values, pd.Series) and not index.equals(values.index)
-    if differs and Digest.of(values.index).is_reordering_of(Digest.of(index)):
-        raise InputError(f"{name} has the index labels of X in another order. Reorder it, as with .loc[X.index].")
+    values = in_memory(values)
+    check_order(name, values, table.index if isinstance(table, MemoryTable) else None, "X")
     return np.asarray(values)
 
 

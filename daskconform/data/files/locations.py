@@ -20,6 +20,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from daskconform.data.urls import holds_password, redact
 from daskconform.errors import DaskconformError, InputError
 
 Format = Literal["csv", "parquet", "zarr"]
@@ -31,19 +32,7 @@ _FORMATS: dict[str, Format] = {
     ".parq": "parquet",
     ".pq": "parquet",
 }
-_OTHER_FORMATS = {
-    ".xls",
-    ".xlsx",
-    ".xlsm",
-    ".ods",
-    ".json",
-    ".jsonl",
-    ".npy",
-    ".npz",
-    ".feather",
-    ".pkl",
-    ".nc",
-}
+_OTHER_FORMATS = {".xls", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".npy", ".npz", ".feather", ".pkl", ".nc"}
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -74,7 +63,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Location:
+class Listing:
     """The files of one table, in the order of its rows."""
 
     label: str
@@ -95,24 +84,18 @@ def reading(label: str) -> Iterator[None]:
             f"{label} was not found. On a cluster, every worker must reach it by this path or URL."
         ) from error
     except Exception as error:
-        raise InputError(f"Cannot read {label}: {without_secrets(str(error)) or repr(error)}") from error
+        raise InputError(f"Cannot read {label}: {redact(str(error), globs=True) or repr(error)}") from error
 
 
-def without_secrets(text: str) -> str:
-    """Remove the user, password and web query from every URL in `text`."""
-    text = re.sub(r"(?<=://)[^\s/@:]*:\S*@|(?<=://)[^\s/@]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
-
-
-def locate(source: str) -> Location:
+def locate(source: str) -> Listing:
     """List the files of `source`, and tell their format."""
-    label = without_secrets(source)
+    label = redact(source, globs=True)
     with reading(label):
         is_web = source.startswith(("http://", "https://"))
         if is_web and _suffix(urlsplit(source).path) != ".zarr":
             file = _download(source, label)
-            return Location(label, _format_of(file), [file])
-        if re.search(r"://[^/@:]*:\S*@", source) or (is_web and label != source):
+            return Listing(label, _format_of(file), [file])
+        if holds_password(source) or (is_web and label != source):
             raise InputError(
                 f"The URL of {label} holds credentials, which would travel to the scheduler with every task. "
                 "Give them to the client and the workers in the environment."
@@ -127,9 +110,9 @@ def locate(source: str) -> Location:
             return _table_in(filesystem, found, root, label, chosen=True)
         if not is_web and filesystem.isfile(path):
             file = File(filesystem.unstrip_protocol(path), label, filesystem.size(path))
-            return Location(label, _format_of(file), [file])
+            return Listing(label, _format_of(file), [file])
         if is_web or any(filesystem.exists(f"{path}/{mark}") for mark in _ZARR_MARKS):
-            return Location(label, "zarr", [File(filesystem.unstrip_protocol(path), label)])
+            return Listing(label, "zarr", [File(filesystem.unstrip_protocol(path), label)])
         try:
             # Unlike `isfile` and `find`, this tells a refusal from an absence.
             filesystem.info(path)
@@ -140,7 +123,7 @@ def locate(source: str) -> Location:
 
 def _table_in(
     filesystem: fsspec.AbstractFileSystem, found: dict[str, dict], root: str, label: str, *, chosen: bool
-) -> Location:
+) -> Listing:
     """Pick the table's files from a listing. A glob has `chosen` them; a folder may hold other files too."""
     files = [
         File(url := filesystem.unstrip_protocol(path), url.removeprefix("file://"), _size(filesystem, info))
@@ -156,7 +139,7 @@ def _table_in(
     formats = {_FORMATS[_suffix(file.url)] for file in tables} or {_format_of(files[0])}
     if len(formats) > 1:
         raise InputError(f"{label} has both CSV and Parquet files. Choose with a glob, such as '*.parquet'.")
-    return Location(label, formats.pop(), files, root)
+    return Listing(label, formats.pop(), files, root)
 
 
 def _size(filesystem: fsspec.AbstractFileSystem, info: dict) -> int:

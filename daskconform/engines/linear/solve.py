@@ -10,10 +10,11 @@ from daskconform.engines.linear.ridge import inverse_gram_root, ridge_path
 from daskconform.engines.linear.spec import LinearSpec
 from daskconform.engines.linear.subsets import ridge_subsets
 from daskconform.learners.stepwise import forward_steps
+from daskconform.stats.grouping import equal_runs
 from daskconform.stats.lasso import elastic_net
 
 _EPSILON = float(np.finfo(np.float64).eps)
-_CUTOFF_MARGIN = 4.0  # how far one row is trusted not to move the singular values towards the cut-off
+CUTOFF_MARGIN = 4.0  # how far one row is trusted not to move the singular values towards the cut-off
 
 
 def solve(
@@ -36,7 +37,7 @@ def solve(
         spec = specs[members[0]]
         variants = slice(None) if len(families) == 1 else np.array(members)
         family = specs if len(families) == 1 else [specs[variant] for variant in members]
-        A, b, scales = _design(moments, spec)
+        A, b, scales = design_of(moments, spec)
         if A.size:
             fitted = _fit_family(A, b, moments.n, family, None if kept is None else kept[variants])
             coef[variants] = fitted if scales is None else fitted / scales
@@ -56,21 +57,20 @@ def inverse_root(moments: Moments, spec: LinearSpec) -> np.ndarray | None:
     """
     if spec.sparse or spec.l2 or spec.with_std or (spec.with_mean and not spec.fit_intercept):
         return None
-    A, b, _ = _design(moments, spec)
+    A, b, _ = design_of(moments, spec)
     if not spec.ridge and moments.n - spec.fit_intercept <= A.shape[1]:
         return None
-    return inverse_gram_root(A, b, spec.ridge, _CUTOFF_MARGIN * spec.cutoff)
+    return inverse_gram_root(A, b, spec.ridge, CUTOFF_MARGIN * spec.cutoff)
 
 
-def _design(moments: Moments, spec: LinearSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def design_of(moments: Moments, spec: LinearSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """A and b with the cross-products of the data that the model sees, and what the scaler divided by."""
     factor, n = moments.factor, moments.n
     if not (spec.fit_intercept or spec.with_mean):
         factor = np.concatenate([np.sqrt(n) * moments.mean[None], factor])
     if not spec.with_std:
         return factor[:, :-1], factor[:, -1], None
-    centred = moments.factor[:, :-1]
-    variance = np.einsum("ij,ij->j", centred, centred) / n
+    variance = moments.x_variance
     constant = variance <= n * _EPSILON * variance + (n * _EPSILON * moments.x_mean) ** 2  # the scaler's rule
     scales = np.where(constant, 1.0, np.sqrt(variance))
     return factor[:, :-1] / scales, factor[:, -1], scales
@@ -90,12 +90,6 @@ def _fit_family(
     return _ridge_family(A, b, l2, specs[0].cutoff, kept)
 
 
-def _equal_runs(keys: np.ndarray) -> list[np.ndarray]:
-    """The positions of each distinct key."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(keys[order[1:]] != keys[order[:-1]]) + 1)
-
-
 def _mask_keys(kept: np.ndarray) -> np.ndarray:
     packed = np.ascontiguousarray(np.packbits(kept, axis=1))
     return packed.view(f"S{packed.shape[1]}")[:, 0]
@@ -107,9 +101,9 @@ def _ridge_family(
     if kept is None:
         return ridge_path(A, b, penalties, cutoff)
     coef = np.empty(kept.shape)
-    by_penalty = _equal_runs(penalties)
+    by_penalty = equal_runs(penalties)
     if len(by_penalty) > 1 or len(kept) == 1:
-        by_mask = _equal_runs(_mask_keys(kept))
+        by_mask = equal_runs(_mask_keys(kept))
         if len(by_mask) <= len(by_penalty):
             for variants in by_mask:
                 coef[variants] = ridge_path(A * kept[variants[0]], b, penalties[variants], cutoff)

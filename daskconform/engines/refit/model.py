@@ -8,22 +8,17 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from daskconform.data.block import Features
+from daskconform.data.block import Features, own_copy
 from daskconform.engines.fits import Note, Recipe
 from daskconform.engines.refit.builder import Builder
-from daskconform.engines.refit.building import seeded_clone
 from daskconform.engines.refit.leaving_out import Dropped, Held, addresses_columns, constant_model, fit_held
 from daskconform.engines.refit.sharing import Unit, cut_to
 from daskconform.engines.refit.trees import Unchecked, is_plain_tree
 from daskconform.engines.refit.usage import usage
 from daskconform.engines.responses import Response
+from daskconform.engines.seeding import seeded_clone
 from daskconform.engines.variants import Subsets
 from daskconform.stats.spread import floored, spread_floor
-
-
-def own_copy(X: Features) -> Features:
-    # Rows are shared between fits, and may be the user's own: an estimator with copy=False must not get them.
-    return X.copy(order="K") if isinstance(X, np.ndarray) else X.copy()
 
 
 def _as_given(X: Features) -> Features:
@@ -49,9 +44,8 @@ class Model:
                 del transformed[stale]
             for (_, step), prefix in zip(estimator.steps, self.prefixes, strict=False):
                 if prefix not in transformed:
-                    transformed[prefix] = (
-                        features if step in (None, "passthrough") else step.transform(own_copy(features))
-                    )
+                    skipped = step in (None, "passthrough")
+                    transformed[prefix] = features if skipped else step.transform(own_copy(features))
                 features = transformed[prefix]
             estimator = _after(estimator, len(self.prefixes))
         values = response.read(estimator, self.view(features), y)
@@ -102,14 +96,14 @@ def _fit(recipe: Recipe, estimator: Any, unit: Unit, X: Features, y: Any, known:
         rest = estimator[len(unit.prefixes) :].fit(own_copy(prefix.X), y.copy())
         estimator.steps = [*prefix.steps, *rest.steps]
         return Model(estimator, prefixes=unit.prefixes)
-    kept = recipe.variants.kept(np.array(unit.variants[:1]), recipe.schema.width)
+    seen = recipe.sees(unit.variants[0])
     view: Callable[[Features], Features] = own_copy
-    if kept is not None and not kept.all():
-        if kept.any() and addresses_columns(estimator):
-            held = Held.of(X, np.flatnonzero(~kept[0]))
+    if not seen.all():
+        if seen.any() and addresses_columns(estimator):
+            held = Held.of(X, np.flatnonzero(~seen))
             return Model(fit_held(estimator, held, X, y), held)
-        view = Dropped(np.flatnonzero(kept[0]))
-        estimator = estimator if kept.any() else constant_model(estimator)
+        view = Dropped(np.flatnonzero(seen))
+        estimator = estimator if seen.any() else constant_model(estimator)
     unchecked = is_plain_tree(recipe, estimator)
     if unchecked and view is own_copy:
         view = _as_given
@@ -132,8 +126,7 @@ def describe(recipe: Recipe, model: Model, note: Note) -> Note:
         return note._replace(complexity=float(recipe.complexity(model.estimator)))
     if not (recipe.measure or recipe.inspect):
         return note
-    kept = recipe.variants.kept(np.array([note.variant]), recipe.schema.width)
-    columns = np.arange(recipe.schema.width) if kept is None else np.flatnonzero(kept[0])
+    columns = np.flatnonzero(recipe.sees(note.variant))
     dropped = isinstance(model.view, Dropped)
     found = usage(model.estimator, len(columns) if dropped else recipe.schema.width)
     if found.used is None:

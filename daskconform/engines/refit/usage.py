@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from daskconform import learners
-from daskconform.engines.refit.building import components
+from daskconform.engines.introspection import components
 from daskconform.engines.refit.leaving_out import WithZeros
 from daskconform.learners.streamed import Streamed
 
@@ -88,8 +88,8 @@ def _used_directly(model: Any, width: int) -> np.ndarray | None:
         return _used_by_histogram_trees(model, width)
     for name in ("support_", "coef_", "feature_importances_"):
         with np.errstate(all="ignore"):
-            weights = getattr(model, name, None)
-        weights = np.asarray(weights.toarray() if sparse.issparse(weights) else weights)  # type: ignore[union-attr]
+            weights: Any = getattr(model, name, None)
+        weights = np.asarray(weights.toarray() if sparse.issparse(weights) else weights)
         # A support vector machine's support_ lists rows.
         if weights.shape[-1:] == (width,) and weights.dtype.kind in ("b" if name == "support_" else "fi"):
             return np.nan_to_num(weights).reshape(-1, width).any(axis=0)

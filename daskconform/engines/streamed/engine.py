@@ -12,16 +12,17 @@ from sklearn.frozen import FrozenEstimator
 
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitted import Fitted, by_panel
-from daskconform.engines.refit.batch import Fit, as_outcome, failed
+from daskconform.engines.introspection import classifies
 from daskconform.engines.refit.builder import build
-from daskconform.engines.refit.building import classifies
-from daskconform.engines.refit.engine import RefitEngine, resume
+from daskconform.engines.refit.endings import Fit, as_outcome, failed
+from daskconform.engines.refit.engine import RefitEngine
 from daskconform.engines.refit.leaving_out import addresses_columns
-from daskconform.engines.refit.predicting import predict_blocks
+from daskconform.engines.refit.predicting import predict_blocks, predicting_steps
+from daskconform.engines.refit.saved import resume
 from daskconform.engines.streamed.scratch import MORE_DISK, free_disk, scratch_space
 from daskconform.engines.streamed.shuffle import Shuffle, load_bytes, stretches
 from daskconform.engines.streamed.survey import Questions
-from daskconform.engines.streamed.trainee import Trainee, left_out_columns, spread_course
+from daskconform.engines.streamed.trainee import Trainee, spread_course
 from daskconform.engines.streamed.training import train
 from daskconform.errors import TooLargeError
 from daskconform.graph.resources import Resources
@@ -105,7 +106,8 @@ class StreamedEngine:
             found.batchings[variant] = batchings[0]
             found.largest_batch = max(found.largest_batch, *(batching.size for batching in batchings))
             found.classes |= classifies(estimator)
-            if len(absent := left_out_columns(recipe, variant)) and addresses_columns(estimator):
+            absent = np.flatnonzero(~recipe.sees(variant))
+            if len(absent) and addresses_columns(estimator):
                 found.held.update(absent.tolist())
         return self._syllabi.setdefault(variants.tobytes(), found)
 
@@ -127,12 +129,9 @@ class StreamedEngine:
         fits = len(variants) * recipe.training.count * (1 if recipe.spread is None else 2)
         dealing = 3 * max(table.block_bytes, load_bytes(resources))
         return [
-            Step("shuffling", shuffles * len(stretches(table, resources)), dealing, 0, shuffles, True),
-            Step("training", min(fits, waves * resources.threads), task, fits, 0, True),
-            *(
-                Step.reading("predicting", target, waves, counted=name == "held_out", estimate=True)
-                for name, target in self.fits.targets.items()
-            ),
+            Step("shuffling", shuffles * len(stretches(table, resources)), dealing, passes=shuffles, estimate=True),
+            Step("training", min(fits, waves * resources.threads), task, fits=fits, estimate=True),
+            *predicting_steps(self.fits, waves),
         ]
 
     def fit(self, fitted: Fitted, variants: np.ndarray) -> None:

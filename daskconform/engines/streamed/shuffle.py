@@ -22,7 +22,8 @@ from daskconform.engines.streamed.scratch import File, Scratch, read_pieces, wri
 from daskconform.engines.streamed.survey import Questions, Survey
 from daskconform.graph.resources import Resources
 from daskconform.graph.sweep import add_up
-from daskconform.learners.streamed import Batching, grouped
+from daskconform.learners.streamed import Batching
+from daskconform.stats.grouping import grouped
 
 MOST_BUCKETS = 256
 LARGEST_LOAD = 64 * 2**20
@@ -111,11 +112,7 @@ def _count_training_rows(recipe: Recipe, folds: Sequence[int], start: int, stop:
 
 
 def _deal(
-    recipe: Recipe,
-    scratch: Scratch,
-    questions: Questions,
-    places: dict[int, tuple[Layout, int]],
-    *blocks: Block,
+    recipe: Recipe, scratch: Scratch, questions: Questions, places: dict[int, tuple[Layout, int]], *blocks: Block
 ) -> dict[int, tuple[File, Survey]]:
     """``places`` has each fold's layout, and how many of its training rows come before these blocks."""
     block = blocks[0] if len(blocks) == 1 else join_blocks(*blocks)
@@ -165,7 +162,7 @@ class Shuffle:
         stage, tasks = self._fitted.run.stage("shuffling"), []
         for index in chosen:
             before = self._before[index].tolist()
-            places = dict(zip(self.layouts, zip(self.layouts.values(), before, strict=True), strict=True))
+            places = {fold: (self.layouts[fold], rows) for fold, rows in zip(self.layouts, before, strict=True)}
             blocks = [stage.block(self._fitted.fits.table, block) for block in self._stretches[index]]
             tasks.append(stage.add(_deal, self._fitted.recipe, self._scratch, self._questions, places, *blocks))
         dealt = stage.gather(tasks)

@@ -8,18 +8,14 @@ from sklearn.frozen import FrozenEstimator
 
 from daskconform.data.block import Features
 from daskconform.engines.fits import Recipe
+from daskconform.engines.introspection import classifies, components
 from daskconform.engines.refit.builder import build
-from daskconform.engines.refit.building import classifies, components, seeded_clone
 from daskconform.engines.refit.leaving_out import Dropped, Held, addresses_columns, constant_columns, constant_model
 from daskconform.engines.refit.model import Model
+from daskconform.engines.seeding import seeded_clone
 from daskconform.engines.streamed.survey import Survey
 from daskconform.learners.streamed import Batching, Course
 from daskconform.stats.spread import spread_floor
-
-
-def left_out_columns(recipe: Recipe, variant: int) -> np.ndarray:
-    kept = recipe.variants.kept(np.array([variant]), recipe.schema.width)
-    return np.empty(0, dtype=int) if kept is None else np.flatnonzero(~kept[0])
 
 
 @dataclass
@@ -75,7 +71,7 @@ class Trainee:
 
     def __init__(self, recipe: Recipe, variant: int, survey: Survey, batching: Batching) -> None:
         self.variant, self._batching = variant, batching
-        estimator, absent = build(recipe, variant), left_out_columns(recipe, variant)
+        estimator, absent = build(recipe, variant), np.flatnonzero(~recipe.sees(variant))
         self.model, self._spreading = Model(estimator), False
         self._sums = np.zeros(3)  # of 1, the absolute residuals and |y|
         self._precision: type = np.float64
@@ -87,14 +83,15 @@ class Trainee:
         if len(absent) and addresses_columns(estimator):
             self.model.view = _held_view(estimator, absent, survey)
         elif len(absent):
-            self.model.view = Dropped(np.setdiff1d(np.arange(recipe.schema.width), absent))
+            self.model.view = Dropped(np.flatnonzero(recipe.sees(variant)))
         self._whole = not len(absent)
         self.course = Course(estimator)
         if classifies(estimator):
             self.course.expect(survey.classes)
 
     def _start_spread(self, recipe: Recipe) -> None:
-        self._spreading, self.course = True, None if recipe.spread is None else spread_course(recipe, self._batching)
+        self._spreading = True
+        self.course = None if recipe.spread is None else spread_course(recipe, self._batching)
 
     def learn(self, recipe: Recipe, number: int, X: Features, y: np.ndarray) -> None:
         assert self.course is not None
