@@ -16,9 +16,8 @@ from daskconform.analyses.common.calibration import (
 )
 from daskconform.analyses.common.call import Call, Options, Result, analysis
 from daskconform.analyses.common.labelling import along_rows, alpha_axis
-from daskconform.analyses.common.splitting import check_split, split_rows
+from daskconform.analyses.common.splitting import calibration_split, check_split
 from daskconform.data.block import Block
-from daskconform.data.folds import Unsplit
 from daskconform.data.schema import list_names
 from daskconform.data.target import Target
 from daskconform.engines.fits import Fits
@@ -89,7 +88,7 @@ def conformal_sets(
     labels = table.target + Target.of(np.asarray(classifier.classes_ if prefitted else []), classes=True)
     labels.check(labels.rows)
     classes = labels.classes
-    folds = Unsplit(table.rows, hold_out=True) if prefitted else split_rows(split, table, call.seed)
+    folds = calibration_split(split, table, call.seed, prefitted)
     require_room_for_scores(call.resources, folds.held_out, "conformal_sets")
     variants = Variants.of(classifier, role="the classifier")
     response = Probabilities(classes)

@@ -12,10 +12,9 @@ from daskconform.analyses.common.calibration import Groups, require_room_for_sco
 from daskconform.analyses.common.call import Call, Options, Result, analysis
 from daskconform.analyses.common.labelling import band_dataset, band_outputs
 from daskconform.analyses.common.shift import calibrate_with_shift
-from daskconform.analyses.common.splitting import check_split, split_rows
+from daskconform.analyses.common.splitting import calibration_split, check_split
 from daskconform.analyses.common.thresholds import calibrate, split_band
 from daskconform.analyses.scores import Normalized, Quantiles, Score, Signed, check_score
-from daskconform.data.folds import Unsplit
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
 from daskconform.engines.variants import Listed, Variants
@@ -88,7 +87,7 @@ def split_conformal(
     groups = None if table.levels is None else Groups(table.schema.position(by, "by"), table.levels)
     new = call.new_rows(X_new, by=by)
     prefitted = score.is_prefitted(estimators)
-    folds = Unsplit(table.rows, hold_out=True) if prefitted else split_rows(split, table, call.seed)
+    folds = calibration_split(split, table, call.seed, prefitted)
     families = candidates.for_schema(table.schema)
     variants = Variants(*families, Listed(score.helpers, role="the quantile estimator"))
     fitter = Fitter(Fits(call.recipe(variants, folds, spread=score.spread), table, new))

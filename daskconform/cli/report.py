@@ -89,8 +89,10 @@ def _importance(result: xr.Dataset) -> tuple[list[str], pd.DataFrame, int]:
     typical = table.groupby("variable").estimate.transform("median")
     table = table.assign(typical=-typical).sort_values(["typical", "variable"], kind="stable").drop(columns="typical")
     alpha = float(result.attrs["alpha"])
-    p_value = table["p_combined" if "p_combined" in table else "p_adjusted"]
-    helpful = table.variable[p_value <= alpha].unique()
+    # The p-values are one-sided, so for one split the verdict follows the two-sided intervals that are printed.
+    repeated = "p_combined" in table
+    helpful = table.variable[table.p_combined <= alpha if repeated else table.lower > 0].unique()
+    rule = f"combined p at most {alpha:g}" if repeated else "interval above zero"
     count = result.sizes["variable"]
     if len(helpful):
         verdict = (
@@ -99,7 +101,7 @@ def _importance(result: xr.Dataset) -> tuple[list[str], pd.DataFrame, int]:
     else:
         verdict = "No tested variable is shown to help the model, given the others"
     meaning = f"Estimates are the rise in error without the variable, with {_level(result)} intervals."
-    return [f"{verdict} (adjusted p at most {alpha:g}).", meaning], table, len(table)
+    return [f"{verdict} ({rule}).", meaning], table, len(table)
 
 
 def _comparison(result: xr.Dataset) -> tuple[list[str], pd.DataFrame, int]:

@@ -13,7 +13,7 @@ from daskconform.data.block import Block, column_values, count_bytes, unmasked
 from daskconform.data.digest import Digest
 from daskconform.data.form import Form, Wants, unique_levels
 from daskconform.data.lazy import Compute, lazy_table
-from daskconform.data.pairing import check_order
+from daskconform.data.pairing import JOINED, check_order, joined_to_its_frame
 from daskconform.data.schema import Schema, unknown_column
 from daskconform.data.table import MemoryTable, Table, even_bounds
 from daskconform.data.target import Target, as_vector
@@ -33,6 +33,8 @@ def read_table(X: Any, y: Any, classes: bool, wants: Wants, compute: Compute, ar
         if y not in names:
             raise unknown_column(y, names, "y")
         form, y = replace(form, target=y), None
+    elif (joined := joined_to_its_frame(X, y)) is not None:
+        X, form, y = joined, replace(form, target=JOINED), None
     table = _read(X, y, replace(form, classes=classes), index, wants, compute, argument)
     if table.rows == 0 or table.schema.width == 0:
         raise InputError(f"{argument} has no {'rows' if table.rows == 0 else 'features'}.")
@@ -51,6 +53,8 @@ def in_memory(values: Any) -> Any:
 
 def _unwrap(X: Any, argument: str) -> tuple[Any, Form, pd.Index | None]:
     labels = index = None
+    if not isinstance(X, xr.DataArray | xr.Dataset) and hasattr(type(X), "to_pandas"):
+        X = X.to_pandas()  # a Polars or Arrow table, whose column names would be lost in an array
     if isinstance(X, xr.DataArray):
         if X.ndim == 2:
             index, columns = (X.indexes.get(dim) for dim in X.dims)
@@ -81,7 +85,7 @@ def _read(X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, comp
     if isinstance(sample, pd.DataFrame):
         Schema.of(sample, argument)  # refuses repeated names before any are looked up
     features, column = form.split(sample)
-    schema = Schema.of(features, argument, form.target)
+    schema = Schema.of(features, argument, None if form.target == JOINED else form.target)
     if form.from_dask:
         return lazy_table(X, y, form, schema, wants, compute)
 

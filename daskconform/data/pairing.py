@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import dask.dataframe as dd
 import pandas as pd
 import xarray as xr
+from dask.dataframe.dask_expr._expr import are_co_aligned
 
 from daskconform.data.digest import Digest
 from daskconform.errors import InputError
+
+JOINED = "__daskconform_y__"
 
 
 def check_order(name: str, values: Any, index: pd.Index | None, owner: str) -> None:
@@ -29,3 +33,24 @@ def reordered(name: str, owner: str) -> InputError:
         f"{name} has the row labels of {owner} in another order, so rows would be paired wrongly. "
         "Reorder it, as with .loc, or pass its values to pair by position."
     )
+
+
+def joined_to_its_frame(X: Any, y: Any) -> Any:
+    """If X and y come from one Dask frame, X with y as its column JOINED; else None.
+
+    Optimised apart, the two could come out of a merge or shuffle in different orders.
+    """
+    if not (isinstance(X, dd.DataFrame) and isinstance(y, dd.Series | dd.DataFrame)):
+        return None
+    if y._meta.shape[1:] not in ((), (1,)) or X.npartitions != y.npartitions or not are_co_aligned(X.expr, y.expr):
+        return None
+    return dd.map_partitions(_join, X, y, meta=_join(X._meta, y._meta), align_dataframes=False, enforce_metadata=False)
+
+
+def _join(X: pd.DataFrame, y: Any) -> pd.DataFrame:
+    if len(X) != len(y):
+        raise InputError(f"X has {len(X):,} rows in a partition where y has {len(y):,}. Filter them alike.")
+    check_order("y", y, X.index, "X")
+    joined = X.copy(deep=False)
+    joined[JOINED] = (y if y.ndim == 1 else y.iloc[:, 0]).array
+    return joined

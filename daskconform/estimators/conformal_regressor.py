@@ -19,7 +19,7 @@ from daskconform.analyses.common.calibration import (
 )
 from daskconform.analyses.common.call import Call
 from daskconform.analyses.common.labelling import band_outputs
-from daskconform.analyses.common.splitting import check_cv, check_split, split_rows
+from daskconform.analyses.common.splitting import calibration_split, check_cv, check_split, split_rows
 from daskconform.analyses.common.thresholds import Thresholds, split_band
 from daskconform.analyses.cv_plus import cv_plus_band, sorted_residuals
 from daskconform.analyses.scores import Normalized, Quantiles, Score, Signed, check_score
@@ -177,7 +177,7 @@ class ConformalRegressor(RegressorMixin, Wrapper):
         if method == "full":
             return Unsplit(table.rows)
         if score.is_prefitted(estimators):
-            return Unsplit(table.rows, hold_out=True)
+            return calibration_split(self.split, table, call.seed, prefitted=True)
         require_two_rows(table.rows)
         return call.folds(self.cv) if method == "cv+" else split_rows(self.split, table, call.seed)
 

@@ -31,9 +31,16 @@ class TaskContext:
 
 
 def call_within(context: TaskContext, function: Callable[..., Any], *arguments: Any) -> Any:
-    _current.context = context
-    with within_settings(context.settings), reusing_memory(get_worker()) if _on_worker() else nullcontext():
-        return function(*arguments)
+    outer, _current.context = getattr(_current, "context", None), context
+    try:
+        with within_settings(context.settings), reusing_memory(get_worker()) if _on_worker() else nullcontext():
+            return function(*arguments)
+    finally:
+        _current.context = outer
+
+
+def is_within_task() -> bool:
+    return getattr(_current, "context", None) is not None
 
 
 def _on_worker() -> bool:

@@ -11,12 +11,16 @@ from dask.utils import parse_bytes
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
+from daskconform.graph.context import is_within_task
+
 _UNSEEN_WORKER = 2 * 2**30  # assumed of a cluster that has no worker yet
 _LIBRARIES = 400 * 10**6  # what an idle worker holds once it has read Parquet from S3 and fitted a model
 
 
 def current_scheduler() -> Any:
     """The current client, or else the ``get`` function of Dask's configured scheduler."""
+    if is_within_task():  # as for dc.CVCSearch under LOCO: waiting for other tasks here could block every thread
+        return dask.get
     get = get_scheduler() or dask.threaded.get
     owner = getattr(get, "__self__", None)
     return owner if isinstance(owner, Client) else get

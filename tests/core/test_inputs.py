@@ -5,11 +5,14 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import xarray as xr
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -186,3 +189,26 @@ def test_a_frame_from_delayed_with_gaps_in_its_index():
     rows = frame(X[:4]).set_axis(pd.Index([1, None, 3, 4], dtype="Int64", name="id"))
     lazy = dd.from_delayed([dask.delayed(rows[:2]), dask.delayed(rows[2:])], meta=rows[:0], verify_meta=False)
     assert dc.split_conformal(Ridge(), frame(X), Y, lazy).compute()["row"].values.tolist() == ["1", "<NA>", "3", "4"]
+
+
+def test_rows_stay_paired_when_x_and_y_come_from_one_merge(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, 12))).rename(columns=str)
+    dd.from_pandas(table.assign(y=table["3"], key=np.arange(1200) % 97), 12).to_parquet(tmp_path, write_index=False)
+    keys = dd.from_pandas(pd.DataFrame({"key": range(97), "extra": 1.0}), 3)
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):
+        merged = dd.read_parquet(tmp_path).merge(keys, on="key", broadcast=False)
+        result = dc.split_conformal(LinearRegression(), merged[list(table)], merged["y"], table[:3])
+    np.testing.assert_allclose(result.upper - result.lower, 0, atol=1e-12)
+    assert "target" not in result.attrs
+
+
+def test_an_arrow_table_keeps_its_column_names():
+    rows, new = pyarrow.table(frame(X)), pyarrow.table(frame(X[:3])[list("dcba")])
+    expected = dc.split_conformal(Ridge(), X, Y, X[:3], random_state=0)
+    assert_same_numbers(dc.split_conformal(Ridge(), rows, Y, new, random_state=0), expected)
+
+
+def test_a_frozen_models_training_rows_do_not_calibrate():
+    model = DecisionTreeRegressor(random_state=0)
+    frozen = dc.split_conformal(FrozenEstimator(clone(model).fit(X[:60], Y[:60])), X, Y, X[:3], split=range(60))
+    assert_same_numbers(frozen, dc.split_conformal(model, X, Y, X[:3], split=range(60)))

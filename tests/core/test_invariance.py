@@ -63,6 +63,13 @@ def test_little_memory_takes_more_passes_to_the_same_order_statistics(name):
         assert_same_numbers(ANALYSES[name](Ridge(), in_chunks(X, (9000, 21_000)), y, X[:5], random_state=1), expected)
 
 
+def test_an_analysis_inside_a_fit_does_not_wait_for_the_cluster(client):
+    search = dc.CVCSearch(Ridge(), {"alpha": [1, 100]})
+    on_cluster = dc.loco(search, X, Y, random_state=0)
+    with dask.config.set(scheduler="synchronous"):
+        assert_same_numbers(on_cluster, dc.loco(search, X, Y, random_state=0))
+
+
 def test_the_seed_is_recorded_and_decides():
     model = ExtraTreesRegressor(n_estimators=2)
     first = dc.loco(model, X, Y)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskconform.analyses.common.checks import is_whole
-from daskconform.data.folds import TRAINING, Folds, GivenFolds, LeaveOneOut, RandomFolds, RandomSplit
+from daskconform.data.folds import TRAINING, Folds, GivenFolds, LeaveOneOut, RandomFolds, RandomSplit, Unsplit
 from daskconform.data.inputs import in_memory
 from daskconform.data.pairing import check_order
 from daskconform.data.table import MemoryTable, Table
@@ -58,6 +58,11 @@ def split_rows(split: Any, table: Table, seed: int, name: str = "split") -> Fold
         side = "other" if folds.held_out == 0 else "training"
         raise InputError(f"{name} leaves no {side} rows among the {rows:,} of X: both parts need some.")
     return folds
+
+
+def calibration_split(split: Any, table: Table, seed: int, prefitted: bool) -> Folds:
+    """A model fitted beforehand calibrates on all rows, unless ``split`` names rows that it was trained on."""
+    return Unsplit(table.rows, hold_out=True) if prefitted and is_share(split) else split_rows(split, table, seed)
 
 
 def _training_mask(given: np.ndarray, rows: int, name: str) -> np.ndarray:
