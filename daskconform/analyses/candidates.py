@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from daskconform.analyses.common import checks
 from daskconform.data.schema import Schema, list_names
@@ -90,7 +91,7 @@ def grid(estimator: Any, /, **values: Iterable[Any]) -> Candidates:
         if not lists[name]:
             raise InputError(f"dc.grid was given no value for {name}.")
     _check_count(math.prod(map(len, lists.values())), "This grid")
-    return Candidates(Grid(estimator, lists))
+    return Candidates(Grid(clone(estimator, safe=False), lists))
 
 
 def subsets(estimator: Any, columns: Iterable[Hashable], max_size: int | None = None) -> Candidates:
@@ -113,7 +114,7 @@ def subsets(estimator: Any, columns: Iterable[Hashable], max_size: int | None = 
         raise InputError("columns must name at least one column, and none twice.")
     largest = len(names) if max_size is None else min(checks.whole_number("max_size", max_size, 0), len(names))
     _check_count(sum(math.comb(len(names), size) for size in range(min(largest, 64) + 1)), "dc.subsets")
-    return Candidates(Subsets(estimator, names, largest))
+    return Candidates(Subsets(clone(estimator, safe=False), names, largest))
 
 
 def model_coordinates(variants: Variants) -> dict[str, tuple[Any, Any, str]]:

@@ -22,6 +22,7 @@ from daskconform.data.schema import list_names
 from daskconform.data.target import Target
 from daskconform.engines.fits import Fits
 from daskconform.engines.fitter import Fitter
+from daskconform.engines.introspection import offers
 from daskconform.engines.reader import Reader
 from daskconform.engines.responses import Probabilities
 from daskconform.engines.variants import Variants
@@ -81,7 +82,7 @@ def conformal_sets(
     call = Call("conformal_sets", locals())
     alphas, by_class = checks.error_rates(alpha), checks.flag("by_class", by_class)
     check_split(split)
-    if not hasattr(checks.estimator("classifier", classifier, frozen=True), "predict_proba"):
+    if not offers(checks.estimator("classifier", classifier, frozen=True), "predict_proba"):
         raise InputError("classifier must have predict_proba. Wrap it in CalibratedClassifierCV if it has none.")
     table, new = call.table(X, y, classes=True), call.new_rows(X_new)
     prefitted = isinstance(classifier, FrozenEstimator)

@@ -108,8 +108,11 @@ def cvc(
     def work(run: Run) -> xr.Dataset:
         fitted = fitter.fit(run)
         notes, losses = fitted.notes, Losses(table, fitted.held_out, measure, sizes)
+        checks.warn_if_coarse(notes.precision, table.target)
         errors = notes.errors if exclude else None
-        result = question.answer(run, losses, notes.precision, model_coordinates(variants), errors, variants.describe)
+        result = question.answer(
+            run, losses, list(notes.single), model_coordinates(variants), errors, variants.describe
+        )
         result = _with_complexity(result, np.where(result.p_value.isnull(), np.nan, notes.complexity / folds.count))
         if not keep_losses:
             return result

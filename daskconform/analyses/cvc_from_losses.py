@@ -74,9 +74,9 @@ def cvc_from_losses(
         for panel, own in by_panel(np.arange(schema.width)):
             columns.add(panel, Outcome({"held_out": [_Columns(own)]}))
         coordinates = {"model": ("model", as_labels(schema.names), "model")}
-        precision = np.float32 if "float32" in schema.kinds else np.float64
+        single = [model for model, kind in enumerate(schema.kinds) if kind == "float32"]
         given = Losses(table, columns, Loss("given"), sizes)
-        return question.answer(run, given, precision, coordinates, None, lambda model: f"model {schema.names[model]!r}")
+        return question.answer(run, given, single, coordinates, None, lambda model: f"model {schema.names[model]!r}")
 
     steps = question.steps(table, table.rows, schema.width, call.resources)
     return call.finish("none", steps, work, alpha=question.alpha, n_bootstrap=question.draws, n_folds=held.count)

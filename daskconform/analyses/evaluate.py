@@ -12,7 +12,7 @@ from dask.task_spec import Task
 
 from daskconform.data.form import level_codes, unique_levels
 from daskconform.data.lazy import Partitions
-from daskconform.data.pairing import check_order
+from daskconform.data.pairing import check_order, check_repeatable
 from daskconform.data.schema import list_names
 from daskconform.data.target import as_vector
 from daskconform.errors import InputError
@@ -84,6 +84,7 @@ def evaluate(result: xr.Dataset, y_true: Any, by: Any = None) -> xr.Dataset:
 
 def _per_row(name: str, values: Any, result: xr.Dataset, labels: bool) -> xr.DataArray:
     check_order(name, values, result.indexes.get("row"), "the result")
+    check_repeatable(name, values)
     values = values.data if isinstance(values, xr.DataArray) else values
     shape = np.shape(values._meta if hasattr(values, "to_dask_array") else values)
     if not shape:

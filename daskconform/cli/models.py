@@ -22,6 +22,7 @@ from sklearn.utils import get_tags
 from daskconform.cli.arguments import ModelRequest
 from daskconform.cli.catalogue import SHORT_NAMES
 from daskconform.data.files.options import quoted
+from daskconform.engines.introspection import offers
 from daskconform.errors import InputError
 
 MODEL_STEP = "model"
@@ -87,7 +88,7 @@ def resolve(request: ModelRequest, *, classes: bool) -> Model:
             estimator = clone(found, safe=False).set_params(**params) if params else found
     except (TypeError, ValueError) as error:
         raise InputError(f"--model {request.name}: {error}") from None
-    if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
+    if not (hasattr(estimator, "fit") and offers(estimator, "predict")):
         raise InputError(f"--model {request.name} is not an estimator: it needs fit and predict.")
     model = Model(request.name, estimator, grid, bool(short and short.standardise), not is_class)
     if classes and not model.classifies:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from daskconform.data.block import Features
-from daskconform.data.schema import Schema, match_columns
+from daskconform.data.schema import Schema, match_columns, select_columns
 from daskconform.data.target import as_vector
 from daskconform.errors import InputError
 
@@ -31,6 +31,7 @@ class Form:
     like: Schema | None = None  # for new rows, the columns to match
     labels: tuple[Hashable, ...] | None = None  # column names for an array that came with them
     from_dask: bool = False
+    columns: tuple[Hashable, ...] | None = None  # a Dask frame's, which its partitions may have in any order
     categories: Mapping[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
 
     def split(self, X: Any) -> tuple[Features, np.ndarray | None]:
@@ -39,6 +40,8 @@ class Form:
             X = X.tocsr()
         elif self.labels is not None:
             X = pd.DataFrame(X, columns=list(self.labels), copy=False)
+        if self.columns is not None:
+            X = select_columns(X, self.columns, "A partition of the Dask frame", "its first partition")
         if self.target is not None:
             X, y = X.drop(columns=[self.target]), as_vector(X[self.target], self.classes)
         if self.like is not None:

@@ -13,7 +13,7 @@ from daskconform.data.block import Block, column_values, count_bytes, unmasked
 from daskconform.data.digest import Digest
 from daskconform.data.form import Form, Wants, unique_levels
 from daskconform.data.lazy import Compute, lazy_table
-from daskconform.data.pairing import JOINED, check_order, joined_to_its_frame
+from daskconform.data.pairing import JOINED, check_order, check_repeatable, joined_to_its_frame
 from daskconform.data.schema import Schema, unknown_column
 from daskconform.data.table import MemoryTable, Table, even_bounds
 from daskconform.data.target import Target, as_vector
@@ -35,6 +35,7 @@ def read_table(X: Any, y: Any, classes: bool, wants: Wants, compute: Compute, ar
         form, y = replace(form, target=y), None
     elif (joined := joined_to_its_frame(X, y)) is not None:
         X, form, y = joined, replace(form, target=JOINED), None
+    check_repeatable("y", y)
     table = _read(X, y, replace(form, classes=classes), index, wants, compute, argument)
     if table.rows == 0 or table.schema.width == 0:
         raise InputError(f"{argument} has no {'rows' if table.rows == 0 else 'features'}.")
@@ -51,10 +52,14 @@ def in_memory(values: Any) -> Any:
     return values.compute() if dask.is_dask_collection(values) else values
 
 
+def with_pandas_names(X: Any) -> Any:
+    """A Polars or Arrow table as a pandas frame, since an array would lose its columns' names."""
+    return X.to_pandas() if hasattr(type(X), "to_pandas") and not isinstance(X, xr.DataArray | xr.Dataset) else X
+
+
 def _unwrap(X: Any, argument: str) -> tuple[Any, Form, pd.Index | None]:
     labels = index = None
-    if not isinstance(X, xr.DataArray | xr.Dataset) and hasattr(type(X), "to_pandas"):
-        X = X.to_pandas()  # a Polars or Arrow table, whose column names would be lost in an array
+    X = with_pandas_names(X)
     if isinstance(X, xr.DataArray):
         if X.ndim == 2:
             index, columns = (X.indexes.get(dim) for dim in X.dims)
@@ -84,6 +89,7 @@ def _read(X: Any, y: Any, form: Form, index: pd.Index | None, wants: Wants, comp
     sample = _no_rows(X, argument) if form.from_dask else X
     if isinstance(sample, pd.DataFrame):
         Schema.of(sample, argument)  # refuses repeated names before any are looked up
+        form = replace(form, columns=tuple(sample.columns)) if form.from_dask else form
     features, column = form.split(sample)
     schema = Schema.of(features, argument, None if form.target == JOINED else form.target)
     if form.from_dask:

@@ -184,7 +184,7 @@ def lazy_table(X: Any, y: Any, form: Form, schema: Schema, wants: Wants, compute
         checks=[surveys[i].check for i in filled],
         y_parts=None if targets is None else _align(bounds, targets.nodes, y_surveys, form.classes),
         y_values=as_vector(y, form.classes) if y is not None and targets is None else None,
-        index_like=index[:0] if named and index is not None else None,
+        index_like=index[:0] if named and index is not None and schema.is_frame else None,
         sources=(features.source, targets and targets.source),
     )
 

@@ -22,6 +22,17 @@ def check_order(name: str, values: Any, index: pd.Index | None, owner: str) -> N
         raise reordered(name, owner)
 
 
+def check_repeatable(name: str, values: Any) -> None:
+    """Refuse a Dask column that is computed apart from its rows through a shuffle, which may order it otherwise."""
+    if isinstance(values, dd.Series | dd.DataFrame):
+        steps = {type(step).__name__ for step in values.expr.lower_completely().walk()}
+        if any(word in step for step in steps for word in ("Shuffle", "Join")):
+            raise InputError(
+                f"{name} comes from a Dask frame that was merged, sorted or shuffled, so its rows may be in another "
+                "order than those it is paired with. Persist the frame, or write it to Parquet and read that back."
+            )
+
+
 def _row_labels(values: Any) -> pd.Index | None:
     if isinstance(values, xr.DataArray):
         return values.indexes.get(values.dims[0]) if values.ndim else None
@@ -31,7 +42,7 @@ def _row_labels(values: Any) -> pd.Index | None:
 def reordered(name: str, owner: str) -> InputError:
     return InputError(
         f"{name} has the row labels of {owner} in another order, so rows would be paired wrongly. "
-        "Reorder it, as with .loc, or pass its values to pair by position."
+        "Reorder it, as with .loc, or make it a column of the same frame."
     )
 
 

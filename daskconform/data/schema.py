@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from daskconform.data.block import Features
+from daskconform.data.block import Features, as_matrix
 from daskconform.errors import InputError
 
 
@@ -98,17 +98,37 @@ def unknown_column(name: Any, names: Iterable[Hashable], argument: str) -> Input
     return InputError(f"{argument} names {name!r}, which is not a column of X. {hint}")
 
 
+def select_columns(X: pd.DataFrame, names: tuple[Hashable, ...], owner: str, other: str) -> pd.DataFrame:
+    if tuple(X.columns) == names:
+        return X
+    if missing := [name for name in names if name not in X.columns]:
+        raise InputError(f"{owner} lacks column {list_names(missing)}, which {other} has.")
+    return X[list(names)]
+
+
 def match_columns(X: Features, schema: Schema) -> Features:
     """New rows in the form of the training rows: by name where both have names, else by position."""
     if schema.is_frame and isinstance(X, pd.DataFrame):
-        if tuple(X.columns) == schema.names:
-            return X
-        if missing := [name for name in schema.names if name not in X.columns]:
-            raise InputError(f"X_new lacks column {list_names(missing)}, which X has.")
-        return X[list(schema.names)]
+        return _with_numbers(select_columns(X, schema.names, "X_new", "X"), schema)
     if X.shape[1] != schema.width:
         raise InputError(f"X_new has {X.shape[1]} columns, but X has {schema.width} features.")
+    if sparse.issparse(X) and (schema.is_frame or schema.numeric.all()):
+        X = X.toarray()
     if schema.is_frame:
-        values = X.toarray() if sparse.issparse(X) else X
-        return pd.DataFrame(values, columns=list(schema.names), copy=False).infer_objects()
+        return _with_numbers(pd.DataFrame(X, columns=list(schema.names), copy=False).infer_objects(), schema)
+    if schema.numeric.all() and (isinstance(X, pd.DataFrame) or X.dtype.kind not in "biuf"):
+        return as_matrix(_with_numbers(pd.DataFrame(X), schema))
     return X.to_numpy() if isinstance(X, pd.DataFrame) else X
+
+
+def _with_numbers(X: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """With numbers wherever the training rows have them."""
+    for position in np.flatnonzero(schema.numeric & [dtype.kind not in "biuf" for dtype in X.dtypes]).tolist():
+        column, X = X.iloc[:, position], X.copy(deep=False)
+        try:
+            if column.dtype.kind in "mM":
+                raise ValueError("it holds times")
+            X.isetitem(position, column.astype(object).where(column.notna(), np.nan).astype(np.float64).array)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Column {column.name!r} holds numbers in X but not in X_new: {error}") from None
+    return X

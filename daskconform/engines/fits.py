@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskconform.data.block import columns_with_gaps
-from daskconform.data.schema import Schema
+from daskconform.data.schema import Schema, list_names
 from daskconform.data.table import Table
 from daskconform.data.training import Training
 from daskconform.engines.responses import Response
@@ -17,6 +17,7 @@ from daskconform.errors import DaskconformError, FitError, InputError
 PANEL = 2048
 """Variants are handled in panels of this many, so that no task holds the results of them all."""
 
+_WORDS_FOR_TEXT = ("could not convert", "dtypepromotion", "float() argument")
 _WORDS_FOR_GAPS = ("nan", "infinit", "missing", "non-finite", "natype")
 
 
@@ -57,6 +58,11 @@ class Recipe:
             seen = self.sees(variant)
             if gaps := self.schema.name_gaps(column for column in columns_with_gaps(X) if seen[column]):
                 return InputError(message + gaps)
+        if X is not None and any(word in cause.lower() for word in _WORDS_FOR_TEXT):
+            others = np.flatnonzero(self.sees(variant) & ~self.schema.numeric)
+            if len(others) and self.schema.is_frame:
+                names = list_names(self.schema.names[column] for column in others)
+                cause += f". Column {names} does not hold numbers: encode it in a Pipeline, or drop it."
         return FitError(message + cause)
 
 
@@ -99,7 +105,7 @@ class Notes:
 
     complexity: np.ndarray  # for each variant, summed over its fits; NaN if any is unknown
     errors: dict[int, str] = field(default_factory=dict)
-    single: bool = False
+    single: set[int] = field(default_factory=set)  # the variants that predict in single precision
     inspected: dict[tuple[int, int], Note] = field(default_factory=dict)  # by fold and variant
 
     @property
@@ -109,7 +115,8 @@ class Notes:
     def add(self, notes: Iterable[Note]) -> None:
         for note in sorted(notes, key=lambda note: note[:2]):
             self.complexity[note.variant] += np.nan if note.complexity is None else note.complexity
-            self.single |= note.single
+            if note.single:
+                self.single.add(note.variant)
             if note.error is not None:
                 self.errors.setdefault(note.variant, note.error)
             if note.used is not None or note.penalty:

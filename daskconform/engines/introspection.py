@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import is_classifier
+from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
@@ -41,3 +42,11 @@ def classifies(estimator: Any) -> bool:
 
 def is_plain_pipeline(template: Any) -> bool:
     return type(template) is Pipeline and template.memory is None and not template.verbose
+
+
+def offers(estimator: Any, method: str) -> bool:
+    """Whether it will have ``predict`` or ``predict_proba`` once fitted. A stack may gain them only then."""
+    last = final_step(estimator)
+    if isinstance(last, StackingRegressor | StackingClassifier) and last.final_estimator is None:
+        return method == "predict" or isinstance(last, StackingClassifier)
+    return hasattr(estimator, method)

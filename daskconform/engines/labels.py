@@ -27,6 +27,10 @@ def _changed(estimator: Any) -> dict[str, Any]:
         value = getattr(estimator, name, default)
         if value is not default and not (isinstance(value, str | int | float | tuple) and repr(value) == repr(default)):
             changed[name] = value
+    if any(default is inspect.Parameter.empty for default in _defaults(estimator.__class__).values()):
+        # Classes that take **kwargs, as XGBoost's do, list their parameters only here.
+        given = {name: v for name, v in estimator.get_params(deep=False).items() if isinstance(v, str | int | float)}
+        changed |= {name: v for name, v in given.items() if name not in _defaults(estimator.__class__) and v == v}
     return changed
 
 

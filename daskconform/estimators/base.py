@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskconform.data.block import Features, unmasked
 from daskconform.data.form import Form
-from daskconform.data.inputs import in_memory
+from daskconform.data.inputs import in_memory, with_pandas_names
 from daskconform.data.schema import Schema
 from daskconform.errors import FitError, InputError
 
@@ -42,6 +42,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if not (np.isscalar(y) or _is_labelled_or_lazy(y)):
             y = column_or_1d(y, warn=True)
+        X = with_pandas_names(X)
         return X if _is_labelled_or_lazy(X) else _as_array(X), y
 
     def _remember(self, schema: Schema) -> None:
@@ -53,6 +54,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
 
     def _new_data(self, X: Any) -> Any:
         check_is_fitted(self)
+        X = with_pandas_names(X)
         if isinstance(X, xr.DataArray) and X.ndim == 2 and X.dims[1] in X.indexes:
             names = list(X.indexes[X.dims[1]])
             return (

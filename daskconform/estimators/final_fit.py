@@ -15,6 +15,7 @@ from daskconform.engines.introspection import classifies, final_step
 from daskconform.engines.linear.moments import Moments
 from daskconform.engines.linear.part import LinearPart, Lines
 from daskconform.engines.reader import MODELS
+from daskconform.engines.refit.trees import TREES
 from daskconform.engines.seeding import seeded_clone
 from daskconform.engines.variants import Variants
 
@@ -24,7 +25,7 @@ def fit_on_all_rows(call: Call, template: Any, params: Mapping[str, Any], X: Any
     estimator = seeded_clone(template, call.seed, params)
     table = call.table(X, y, classes=classifies(estimator))
     recipe = call.recipe(Variants.of(estimator, role="candidate"), Unsplit(table.rows))
-    recipe.shortcuts &= table.lazy
+    recipe.shortcuts &= table.lazy and not isinstance(estimator, TREES)  # their shortcut drops the columns' names
     with call.running() as run:
         fitted = Fitter(Fits(recipe, table, held_out=False, keep_models=True)).fit(run)
         (outcome,) = fitted.new.detached(run).outcomes[0, None]

@@ -25,6 +25,7 @@ class Contrasts:
     models: np.ndarray
     anchors: np.ndarray
     noise: np.ndarray  # the size of the rounding error in a model's loss
+    anchor_noise: np.ndarray
     mean: np.ndarray
     squares: np.ndarray
 
@@ -36,9 +37,9 @@ class Contrasts:
 
     def against_anchor(self, rows: int, freedom: int) -> np.ndarray:
         """Each one's t statistic; 0 if it is tied with its anchor."""
-        deviation = np.sqrt(self.squares / freedom)
-        flat = np.where(np.abs(self.mean) <= self.noise, 0.0, np.copysign(np.inf, self.mean))
-        return np.divide(math.sqrt(rows) * self.mean, deviation, out=flat, where=deviation > self.noise)
+        deviation, noise = np.sqrt(self.squares / freedom), np.maximum(self.noise, self.anchor_noise)
+        flat = np.where(np.abs(self.mean) <= noise, 0.0, np.copysign(np.inf, self.mean))
+        return np.divide(math.sqrt(rows) * self.mean, deviation, out=flat, where=deviation > noise)
 
 
 def union_bound(statistic: np.ndarray, models: int) -> np.ndarray:

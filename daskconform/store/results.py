@@ -45,7 +45,7 @@ def write_result(
 ) -> None:
     """``compute(tasks, graph)`` runs the tasks that write the lazy variables, one chunk of rows each."""
     result = storable(result).assign_attrs(run_key=identity.key(manifest.identity))
-    lazy = [name for name, variable in result.variables.items() if variable.chunks is not None]
+    lazy = [name for name, variable in result.variables.items() if variable.chunks is not None and variable.size]
     if lazy:
         widest = max(int(np.prod(result[name].shape[1:])) for name in lazy)
         chunks = dict.fromkeys(result.dims, -1) | {"row": max(1, CHUNK_VALUES // max(widest, 1))}
@@ -58,7 +58,7 @@ def write_result(
     contents = {name: buffer.to_bytes() for name, buffer in files.items()}
     reserve_arrays(attempt, list(map(str, result.variables)))
     attempt.location.each(lambda name: attempt.publish(name, contents[name]), contents.keys() - {ROOT})
-    if lazy and result.sizes["row"]:
+    if lazy:
         compute(*_chunk_tasks(result, lazy, attempt, {k: v for k, v in contents.items() if k.endswith(ROOT)}))
     attempt.publish(ROOT, contents[ROOT])
     with suppress(StoreError):  # the result is whole, whatever is left beside it

@@ -66,15 +66,19 @@ class Question:
         self,
         run: Run,
         losses: Losses,
-        precision: type,
+        single: list[int],
         coordinates: Mapping[str, tuple[Any, Any, str]],
         errors: dict[int, str] | None,
         describe: Callable[[int], str],
     ) -> xr.Dataset:
-        """``errors`` holds the models that have failed, and is added to. If it is None, a failure raises."""
+        """``single`` lists the models that compute in single precision.
+
+        ``errors`` holds the models that have failed, and is added to. If it is None, a failure raises.
+        """
         labels = coordinates["model"][1]
         usable, found = _usable_totals(run, losses, len(labels), errors, describe)
-        noise = _noise(losses, found.summary, precision)
+        noises = (_noise(losses, found.summary, precision) for precision in (np.float32, np.float64))
+        noise = np.where(np.isin(usable, single), *noises)
         verdict = Bootstrap(run, losses, usable, found, noise, self.draws, self.seed).verdict()
         in_set = (verdict.p_values > self.alpha) | verdict.tied_with_best
         # Close models that differ on a few rows decide nothing, unless one is evicted or those rows are outliers.

@@ -71,7 +71,7 @@ class Bootstrap:
         with np.errstate(all="ignore"):
             carrying = np.where(real, (first.squares / self._units(models, first.anchors) ** 2) ** 2 / fourth, np.inf)
         dominant = first.squares > self._losses.rows * self._deviation[best] ** 2
-        return Verdict(self._p_values, best, (statistic <= 0) & ~self._is_real(first), carrying, dominant)
+        return Verdict(self._p_values, best, statistic <= 0, carrying, dominant)
 
     def _best_of(self, models: np.ndarray) -> int:
         """The first of those whose mean loss is least, up to the rounding of a mean."""
@@ -105,8 +105,8 @@ class Bootstrap:
         centres = np.concatenate([own.centres for own in wanted], axis=1)
         # The centres were rounded. What they left over gives each mean difference its last digits.
         mean = (self._losses.sizes @ centres + left_over) / self._losses.rows
-        noise = np.maximum(self._noise[models], self._noise[anchors])
-        return Contrasts(models, anchors, noise, mean, squares), fourth, held
+        noises = self._noise[models], self._noise[anchors]
+        return Contrasts(models, anchors, *noises, mean, squares), fourth, held
 
     def _next_level(self, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The models that links connect, group by group, and each one's anchor."""

@@ -6,12 +6,13 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib.metadata import version
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
 import dask
 import numpy as np
 import sklearn
 import xarray as xr
+from sklearn.base import clone
 
 import daskconform
 from daskconform.analyses.common import checks
@@ -79,15 +80,34 @@ compute : bool, default True
 
 
 def analysis(function: F) -> F:
-    """Show the shared options in an analysis's signature and docstring."""
+    """Settle an analysis's arguments, and show the shared options in its signature and docstring."""
     signature = inspect.signature(function)
     own = [parameter for parameter in signature.parameters.values() if parameter.name != "options"]
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in DEFAULTS.items()
     ]
-    vars(function)["__signature__"] = signature.replace(parameters=[*own, *shared])
-    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns\n", f"{_OPTIONS_DOC}\nReturns\n", 1)
-    return function
+
+    @functools.wraps(function)
+    def analyse(*positional: Any, **keywords: Any) -> Any:
+        given = dict(zip(signature.parameters, positional, strict=False))
+        if len(positional) > sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in own):
+            raise TypeError(f"{function.__name__}() takes everything after the data as keyword arguments")
+        planning = keywords.get("compute") is False
+        settled = [{name: _settled(name, value, planning) for name, value in d.items()} for d in (given, keywords)]
+        return function(*settled[0].values(), **settled[1])
+
+    vars(analyse)["__signature__"] = signature.replace(parameters=[*own, *shared])
+    analyse.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("\nReturns\n", f"{_OPTIONS_DOC}\nReturns\n", 1)
+    return cast(F, analyse)
+
+
+def _settled(name: str, value: Any, planning: bool) -> Any:
+    """An argument that can be read twice and, for a plan, that the user's later changes cannot reach."""
+    if isinstance(value, Iterator):
+        value = list(value)
+    return (
+        clone(value, safe=False) if planning and name in ("estimator", "classifier", "candidates", "score") else value
+    )
 
 
 @functools.cache

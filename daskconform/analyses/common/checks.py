@@ -12,8 +12,10 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 import daskconform
-from daskconform.engines.introspection import classifies, final_step
+from daskconform.data.target import Target
+from daskconform.engines.introspection import classifies, final_step, offers
 from daskconform.errors import DaskconformWarning, InputError
+from daskconform.stats.rounding import tolerance
 
 MAX_ALPHAS = 1000
 
@@ -66,7 +68,7 @@ def error_rates(alpha: Any) -> np.ndarray:
 def estimator(name: str, value: Any, *, frozen: bool = False) -> Any:
     if isinstance(value, type):
         raise InputError(f"{name} must be an instance: pass {value.__name__}(), not {value.__name__}.")
-    if not (hasattr(value, "fit") and hasattr(value, "predict")):
+    if not (hasattr(value, "fit") and offers(value, "predict")):
         raise InputError(f"{name} must have fit and predict methods, which {type(value).__name__} does not.")
     if not frozen and isinstance(final_step(value), FrozenEstimator):
         raise InputError(f"{name} is a FrozenEstimator, but this method must refit it. Pass the estimator itself.")
@@ -80,6 +82,15 @@ def regressor(name: str, value: Any, *, frozen: bool = False) -> Any:
             "Classifiers go to dc.conformal_sets, dc.loco and dc.cvc."
         )
     return value
+
+
+def warn_if_coarse(precision: type, target: Target) -> None:
+    """Differences within rounding count as none, and for a y far from 0 that can be most of them."""
+    if 0 < np.sqrt(target.squares / target.rows) < 100 * tolerance(precision) * target.size:
+        warn(
+            f"A model predicts in {np.dtype(precision)}, and y is so far from 0 that differences under "
+            f"{tolerance(precision) * target.size:.2g} count as rounding. Subtract a typical value from y."
+        )
 
 
 def warn(message: str) -> None:

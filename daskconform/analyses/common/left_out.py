@@ -132,6 +132,7 @@ class LeftOut:
                 refit = fitted.notes.inspected.get((fold, int(reported[slot]) + 1), Note(fold, 0))
                 unchanged[fold, slot] = _same_penalty(refit, notes[fold])
         live = ~unchanged.all(axis=0)
+        checks.warn_if_coarse(fitted.notes.precision, fitted.fits.table.target)
         return fitted, Comparison(reported, live, unchanged[:, live])
 
     def _unused(self, note: Note) -> list[bool]:

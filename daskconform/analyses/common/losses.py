@@ -8,7 +8,7 @@ import numpy as np
 
 from daskconform.analyses.common import checks
 from daskconform.engines.fits import cause_of
-from daskconform.engines.introspection import classifies
+from daskconform.engines.introspection import classifies, offers
 from daskconform.engines.reader import Reader, Slab
 from daskconform.engines.responses import Labels, Response, TrueProbability
 from daskconform.errors import InputError
@@ -33,7 +33,7 @@ class Loss:
         classifying = kinds.pop()
         if callable(loss):
             return cls(getattr(loss, "__name__", "custom"), loss, classifying)
-        probabilistic = classifying and all(hasattr(estimator, "predict_proba") for estimator in estimators)
+        probabilistic = classifying and all(offers(estimator, "predict_proba") for estimator in estimators)
         default = "log" if probabilistic else "zero_one" if classifying else for_regressors
         name = checks.one_of("loss", default if loss is None else loss, NAMES)
         if name in ("log", "zero_one") and not classifying:

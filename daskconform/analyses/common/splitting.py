@@ -11,7 +11,7 @@ import pandas as pd
 from daskconform.analyses.common.checks import is_whole
 from daskconform.data.folds import TRAINING, Folds, GivenFolds, LeaveOneOut, RandomFolds, RandomSplit, Unsplit
 from daskconform.data.inputs import in_memory
-from daskconform.data.pairing import check_order
+from daskconform.data.pairing import check_order, check_repeatable
 from daskconform.data.table import MemoryTable, Table
 from daskconform.engines.seeding import seeded_clone
 from daskconform.errors import InputError
@@ -43,13 +43,16 @@ def check_cv(cv: Any) -> None:
 
 
 def per_row(name: str, values: Any, table: Table) -> np.ndarray:
+    check_repeatable(name, values)
     values = in_memory(values)
     check_order(name, values, table.index if isinstance(table, MemoryTable) else None, "X")
     return np.asarray(values)
 
 
 def split_rows(split: Any, table: Table, seed: int, name: str = "split") -> Folds:
-    rows = table.rows
+    rows, index = table.rows, table.index if isinstance(table, MemoryTable) else None
+    if isinstance(split, pd.Index) and index is not None and not index.equals(pd.RangeIndex(rows)):
+        raise InputError(f"{name} takes positions, not index labels. Pass the mask X.index.isin(labels).")
     if is_share(split):
         folds: Folds = RandomSplit(rows, seed, math.floor(as_fraction(split) * rows))
     else:
@@ -98,7 +101,7 @@ def fold_rows(cv: Any, table: Table, seed: int, read_y: Callable[[], np.ndarray]
         except ValueError as error:
             hint = " To keep groups together, pass a fold label for each row." * ("groups" in str(error))
             raise InputError(f"cv could not split the rows: {error}{hint}") from None
-    elif isinstance(cv, list) and cv and isinstance(cv[0], tuple) and np.ndim(cv[0][0]) == 1:
+    elif isinstance(cv, list | tuple) and cv and isinstance(cv[0], list | tuple) and np.ndim(cv[0][0]) == 1:
         labels = _labels_of_splits(cv, rows)
     else:
         labels = fold_labels("cv", cv, table)

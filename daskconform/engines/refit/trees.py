@@ -9,12 +9,12 @@ from sklearn import tree
 from daskconform.data.block import Features, as_matrix
 from daskconform.engines.fits import Recipe
 
-_TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier, tree.ExtraTreeRegressor, tree.ExtraTreeClassifier)
+TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier, tree.ExtraTreeRegressor, tree.ExtraTreeClassifier)
 
 
 def is_plain_tree(recipe: Recipe, estimator: Any) -> bool:
     return (
-        type(estimator) in _TREES
+        type(estimator) in TREES
         and recipe.shortcuts
         and recipe.complexity is None
         and bool(recipe.schema.numeric.all())
