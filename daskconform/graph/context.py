@@ -12,6 +12,7 @@ from typing import Any
 import joblib
 import sklearn
 from distributed import get_worker
+from distributed.core import Status
 from distributed.worker import thread_state
 from threadpoolctl import ThreadpoolController
 
@@ -41,6 +42,10 @@ def call_within(context: TaskContext, function: Callable[..., Any], *arguments: 
 
 def is_within_task() -> bool:
     return getattr(_current, "context", None) is not None
+
+
+def worker_is_closing() -> bool:
+    return _on_worker() and get_worker().status in (Status.closing, Status.closed)
 
 
 def _on_worker() -> bool:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from daskconform.data.urls import redact
 from daskconform.errors import StoreError
+from daskconform.graph.context import worker_is_closing
 from daskconform.graph.run import Run
 from daskconform.store import attempts
 from daskconform.store.attempts import Attempt, SupersededError
@@ -31,7 +32,8 @@ def reporting(run: Run, attempt: Attempt) -> Iterator[None]:
         yield
         outcome = {"state": "complete"}
     except Exception as error:
-        outcome = failure(error)
+        if not worker_is_closing():  # another worker resumes a submitted run, so it has not failed
+            outcome = failure(error)
         raise
     finally:
         ended.set()

@@ -6,10 +6,10 @@ import uuid
 from typing import Any
 
 import cloudpickle
-from distributed import Client, Reschedule, fire_and_forget, get_worker, worker_client
-from distributed.core import Status
+from distributed import Client, Reschedule, fire_and_forget, worker_client
 
 from daskconform.errors import ClusterError, StoreError
+from daskconform.graph.context import worker_is_closing
 from daskconform.graph.heartbeat import failure
 from daskconform.graph.progress import Progress
 from daskconform.graph.run import Run
@@ -56,7 +56,7 @@ def _drive(driver: bytes, location: Location, submission: str) -> None:
                 attempt.report("submitted")
                 hand_over(client, driver, location, submission)
     except Exception as error:
-        if get_worker().status in (Status.closing, Status.closed):
+        if worker_is_closing():
             attempt.end("interrupted")
             raise Reschedule from None
         if latest(location)[1].get("state") != "failed":

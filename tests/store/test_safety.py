@@ -194,3 +194,15 @@ def test_a_disk_that_fills_at_any_write_leaves_a_resumable_store(tmp_path, monke
             xr.open_zarr(store)
         room[0] = 10**6
         xr.testing.assert_identical(loco(store), expected)
+
+
+@pytest.mark.parametrize(("closing", "state"), [(False, "failed"), (True, "interrupted")])
+def test_a_run_whose_worker_closes_is_never_shown_as_failed(monkeypatch, store, closing, state):
+    def dropped(*_):
+        raise dc.ClusterError("The cluster dropped the stage.")
+
+    monkeypatch.setattr("daskconform.graph.heartbeat.worker_is_closing", lambda: closing)
+    monkeypatch.setattr("daskconform.graph.run.Run.execute", dropped)
+    with pytest.raises(dc.ClusterError):
+        loco(store)
+    assert dc.status(store).state == state
