@@ -26,7 +26,7 @@ def read_table(X: Any, y: Any, classes: bool, wants: Wants, compute: Compute, ar
     check_order("y", y, index, "X")
     if isinstance(y, xr.DataArray):
         y = y.to_pandas() if y.chunks is None and y.dims[0] in y.indexes else y.data
-    elif np.isscalar(y):
+    elif np.isscalar(y) or _is_tuple_name(y, X):
         names = form.labels or getattr(X, "columns", None)
         if names is None:
             raise InputError(f"y={y!r} is a column name, but X is an array without names. Pass y's values.")
@@ -35,7 +35,9 @@ def read_table(X: Any, y: Any, classes: bool, wants: Wants, compute: Compute, ar
         form, y = replace(form, target=y), None
     elif (joined := joined_to_its_frame(X, y)) is not None:
         X, form, y = joined, replace(form, target=JOINED), None
-    check_repeatable("y", y)
+    if y is not None:
+        check_repeatable("y", y)
+        check_repeatable(argument, X)
     table = _read(X, y, replace(form, classes=classes), index, wants, compute, argument)
     if table.rows == 0 or table.schema.width == 0:
         raise InputError(f"{argument} has no {'rows' if table.rows == 0 else 'features'}.")
@@ -50,6 +52,10 @@ def read_new_rows(X_new: Any, like: Schema, wants: Wants, compute: Compute) -> T
 
 def in_memory(values: Any) -> Any:
     return values.compute() if dask.is_dask_collection(values) else values
+
+
+def _is_tuple_name(y: Any, X: Any) -> bool:
+    return isinstance(y, tuple) and isinstance(getattr(X, "columns", None), pd.MultiIndex) and y in X.columns
 
 
 def with_pandas_names(X: Any) -> Any:

@@ -1,11 +1,14 @@
 """Users' values for the rows of a table are paired with them by position. Their labels must not say otherwise."""
 
+import re
 from typing import Any
 
+import dask.array as da
 import dask.dataframe as dd
 import pandas as pd
 import xarray as xr
 from dask.dataframe.dask_expr._expr import are_co_aligned
+from dask.utils import key_split
 
 from daskconform.data.digest import Digest
 from daskconform.errors import InputError
@@ -23,14 +26,20 @@ def check_order(name: str, values: Any, index: pd.Index | None, owner: str) -> N
 
 
 def check_repeatable(name: str, values: Any) -> None:
-    """Refuse a Dask column that is computed apart from its rows through a shuffle, which may order it otherwise."""
+    """Refuse Dask rows that come through a shuffle, which may order them otherwise than what they are paired with."""
     if isinstance(values, dd.Series | dd.DataFrame):
         steps = {type(step).__name__ for step in values.expr.lower_completely().walk()}
-        if any(word in step for step in steps for word in ("Shuffle", "Join")):
-            raise InputError(
-                f"{name} comes from a Dask frame that was merged, sorted or shuffled, so its rows may be in another "
-                "order than those it is paired with. Persist the frame, or write it to Parquet and read that back."
-            )
+        shuffled = any(word in step for step in steps for word in ("Shuffle", "Join"))
+    elif isinstance(values, da.Array):  # made from a frame, it keeps the names of the frame's tasks
+        steps = {key_split(key).lower() for key in values.__dask_graph__()}
+        shuffled = any(re.search("(task|simple|disk|p2p|rearrange).?shuffle|shuffle.?p2p|join", step) for step in steps)
+    else:
+        return
+    if shuffled:
+        raise InputError(
+            f"{name} comes from a Dask frame that was merged, sorted or shuffled, so its rows may be in another "
+            "order than those it is paired with. Persist the frame, or write it to Parquet and read that back."
+        )
 
 
 def _row_labels(values: Any) -> pd.Index | None:

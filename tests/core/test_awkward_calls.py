@@ -1,5 +1,6 @@
 """Calls that real users make, and that could silently go wrong."""
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -91,3 +92,24 @@ def test_a_single_precision_candidate_does_not_blunt_the_others():
     with pytest.warns(dc.DaskconformWarning, match="predicts in float32"):
         result = dc.cvc([Ridge(), Ridge(100), Single(1e4)], X, Y + 2e4, random_state=0)
     assert result.in_set.values.tolist()[:2] == [True, False]
+
+
+@pytest.mark.parametrize("method", ["tasks", "disk"])
+@pytest.mark.parametrize("case", ["y as an array", "both as arrays", "y in memory"])
+def test_a_sorted_dask_frame_is_not_paired_with_a_separate_y(case, method):
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        lazy = dd.from_pandas(TABLE.round(), 3).sort_values("a")
+        rows = lazy[list("abcd")].values if case == "both as arrays" else lazy[list("abcd")]
+        with pytest.raises(dc.InputError, match="merged, sorted or shuffled"):
+            band(X, rows, Y if case == "y in memory" else lazy["y"].values)
+
+
+def test_an_array_from_a_sorted_frame_on_a_cluster_is_refused(client):
+    lazy = dd.from_pandas(TABLE.round(), 3).sort_values("a")
+    with pytest.raises(dc.InputError, match="merged, sorted or shuffled"):
+        band(X, X, lazy["y"].values)
+
+
+def test_y_as_the_name_of_a_column_with_two_levels():
+    table = pd.concat({"measured": frame(X), "wanted": pd.DataFrame({"y": Y})}, axis=1)
+    assert_same_numbers(band(table, table, ("wanted", "y")), band(TABLE))

@@ -86,7 +86,7 @@ def regressor(name: str, value: Any, *, frozen: bool = False) -> Any:
 
 def warn_if_coarse(precision: type, target: Target) -> None:
     """Differences within rounding count as none, and for a y far from 0 that can be most of them."""
-    if 0 < np.sqrt(target.squares / target.rows) < 100 * tolerance(precision) * target.size:
+    if tolerance() * target.size < np.sqrt(target.squares / target.rows) < 100 * tolerance(precision) * target.size:
         warn(
             f"A model predicts in {np.dtype(precision)}, and y is so far from 0 that differences under "
             f"{tolerance(precision) * target.size:.2g} count as rounding. Subtract a typical value from y."

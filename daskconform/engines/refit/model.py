@@ -102,7 +102,11 @@ def _fit(recipe: Recipe, estimator: Any, unit: Unit, X: Features, y: Any, known:
     if not seen.all():
         if seen.any() and addresses_columns(estimator):
             held = Held.of(X, np.flatnonzero(~seen))
-            return Model(fit_held(estimator, held, X, y), held)
+            try:
+                return Model(fit_held(estimator, held, X, y), held)
+            except ValueError as error:
+                why = "The columns left out were held constant, since this estimator may address them by position"
+                raise ValueError(f"{error} ({why}.)") from error
         view = Dropped(np.flatnonzero(seen))
         estimator = estimator if seen.any() else constant_model(estimator)
     unchecked = is_plain_tree(recipe, estimator)
