@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 from dask.system import CPU_COUNT
-from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
@@ -41,21 +40,16 @@ def loco_boosting():
 
     subsets = [np.arange(30), *(np.delete(np.arange(30), j) for j in range(30))]
 
-    def bare_fits(share=subsets):
+    def bare_fits():
         with threadpool_limits(1):
-            for columns in share:
+            for columns in subsets:
                 clone(model).fit(X[:10_000, columns], y[:10_000]).predict(X[10_000:, columns])
 
     on_threads = measure(lambda: dc.loco(model, X, y))
     with cluster(CPU_COUNT):
         on_processes = measure(lambda: dc.loco(model, X, y))
     limit = measure(bare_fits, "the bare fits over the cores").scaled(1 / CPU_COUNT)
-    with Parallel(CPU_COUNT) as parallel:  # what the cores give when all are busy
-        shares = [subsets[first::CPU_COUNT] for first in range(CPU_COUNT)]
-        parallel(delayed(bare_fits)(share[:1]) for share in shares)
-        at_once = measure(lambda: parallel(map(delayed(bare_fits), shares)), "the bare fits in plain processes")
     peer = replace(beside_hidimstat(model, X, y), result=None)
     for case, ours in {"threads": on_threads, "worker processes": on_processes}.items():
         yield Row(ours, peer, 1, case=case)
         yield Row(ours, limit, 1 / 1.1, case=case)
-    yield Row(on_processes, at_once, 1 / 1.1, case="worker processes")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import joblib
@@ -27,7 +27,6 @@ class TaskContext:
 
     settings: dict[str, Any]
     cores: int | None = None  # for each task's own thread pools; None leaves them alone
-    shares: Iterator[int] = field(default_factory=lambda: iter(()))  # more exactly, for each task that fits in turn
     stopped: bool = False
 
 
@@ -84,9 +83,7 @@ def limit_threads(kind: str, cores: int | None) -> AbstractContextManager[Any]:
 @contextmanager
 def fitting() -> Iterator[None]:
     """Around users' estimators, whose own thread pools would multiply Dask's."""
-    context, cores = getattr(_current, "context", None), None
-    if context is not None:
-        cores = next(context.shares, context.cores)
+    cores = getattr(getattr(_current, "context", None), "cores", None)
     with ExitStack() as stack:
         stack.enter_context(limit_threads("openmp", cores))
         if cores == 1:

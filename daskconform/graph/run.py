@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import dask.threaded
 import sklearn
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task
@@ -92,16 +93,14 @@ class Run:
         def count(key: Any, *_: Any) -> None:
             self.progress.advance(stage.weights.get(key, 0))
 
-        at_once = min(self.resources.threads, len(stage.weights))
+        at_once = 1 if stage.in_turn else min(self.resources.threads, len(stage.weights))
         stage.context.cores = max(1, CPU_COUNT // at_once) if at_once > 1 else None
-        if at_once > 1 and (last_round := len(stage.weights) % at_once) and stage.unit == "fits":
-            # The last few tasks would leave cores idle, so they get more each.
-            full_rounds = [max(1, CPU_COUNT // at_once)] * (len(stage.weights) - last_round)
-            stage.context.shares = iter(full_rounds + [max(1, CPU_COUNT // last_round)] * last_round)
+        # A task that has all the cores runs in this thread: a second OpenMP pool would slow the user's own fits.
+        get = dask.get if at_once <= 1 and self.scheduler is dask.threaded.get else self.scheduler
         try:
             with limit_threads("blas", stage.context.cores):
                 callbacks = [(None, None, self._raise_if_aborted, count, None)]
-                return list(self.scheduler(stage.graph(), keys, callbacks=callbacks))
+                return list(get(stage.graph(), keys, callbacks=callbacks))
         finally:
             stage.context.stopped = True
 

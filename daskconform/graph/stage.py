@@ -37,6 +37,7 @@ class Stage:
         self.run, self.label, self.unit = run, label, unit
         self.context = TaskContext(run.settings)
         self.tasks: dict[Any, Task] = {}
+        self.in_turn = False  # on a local scheduler, run one task at a time, with all the cores
         self.weights: dict[Any, int] = {}
         self.memo: dict[Any, Ref] = {}  # for builders that would otherwise add one task twice
         self._token = uuid.uuid4().hex  # a key reused while an old future lives would return the old result

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from daskconform.data.table import Table
 from daskconform.engines.fits import PANEL, Fits, Note
 from daskconform.engines.fitted import Fitted, by_panel
+from daskconform.engines.introspection import final_step
 from daskconform.engines.refit.batch import Batch, fit_batch, fit_shared_prefix
 from daskconform.engines.refit.endings import died
 from daskconform.engines.refit.pool import Pool
@@ -157,12 +159,19 @@ class RefitEngine:
             pool = stage.add(Pool.join, *used)
         return stage.keep([pool])[0], named(targets) if together else None
 
+    def _is_quicker_in_turn(self, batches: int, threads: int) -> bool:
+        """A few fits that do not fill their last round leave cores idle, which histogram boosting could use."""
+        kinds = HistGradientBoostingClassifier | HistGradientBoostingRegressor
+        uneven = threads < batches < 2 * threads
+        return uneven and all(isinstance(final_step(own), kinds) for own in self.fits.recipe.variants.templates())
+
     def _run(
         self, fitted: Fitted, batches: Sequence[Batch], checkpoints: Checkpoints | None
     ) -> tuple[list[Any], list[Note]]:
         """Panels with their kept outcomes, and the notes of excluded fits that kept killing their worker."""
         pool, targets = fitted.memo[self.name]
         stage, tasks = fitted.run.stage("fitting", "fits"), []
+        stage.in_turn = self._is_quicker_in_turn(len(batches), fitted.run.resources.threads)
         users = Counter(key for batch in batches for key in _prefix_keys(batch))
         for batch in batches:
             saving = None if checkpoints is None else (checkpoints, uuid.uuid4().hex)
