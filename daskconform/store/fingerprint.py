@@ -34,7 +34,7 @@ _CLASS_BOOKKEEPING = (
     *("__firstlineno__", "__static_attributes__", "__dataclass_", "__abstractmethods__"),
 )
 # In scikit-learn's fitted models: timings, thread counts and an address.
-_FIT_BOOKKEEPING = {"_sklearn_version", "cv_results_", "refit_time_", "n_threads", "_stop_words_id"}
+_FIT_BOOKKEEPING = {"_sklearn_version", "cv_results_", "refit_time_", "n_threads", "max_n_threads", "_stop_words_id"}
 _SEARCH_TREES = ("sklearn.neighbors._kd_tree", "sklearn.neighbors._ball_tree")
 _THIS_PROCESS = uuid.uuid4().hex
 

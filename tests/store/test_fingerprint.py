@@ -107,7 +107,7 @@ for text in {sources!r}:
     exec(text, namespace := {{"__name__": "__main__"}})
     print(Fingerprints().of(namespace["it"]))
 """
-    environment = os.environ | {"PYTHONHASHSEED": "12345"}
+    environment = os.environ | {"PYTHONHASHSEED": "12345", "OMP_NUM_THREADS": "1"}
     there = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert there.stdout.split() == [hash_of(run(cell)["it"]) for cell in (*CELLS.values(), FITTED)]
 
