@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dask._task_spec import convert_legacy_graph
 from dask.core import flatten
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from daskconform.data.block import Block, Features, column_values, count_bytes
 from daskconform.data.digest import Digest, spot_check
@@ -54,7 +54,7 @@ def _inline(key: Any, graph: Mapping[Any, Any]) -> Any:
     node = graph.get(key)
     while isinstance(node, Alias) and node.target in graph and node.target != node.key:
         node = graph[node.target]
-    return node if isinstance(node, Task) and not node.dependencies else TaskRef(key)
+    return node if isinstance(node, Task | DataNode) and not node.dependencies else TaskRef(key)
 
 
 @dataclass
