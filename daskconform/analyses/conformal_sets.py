@@ -56,6 +56,7 @@ def conformal_sets(
     ----------
     classifier : estimator with predict_proba
         It is cloned. A ``FrozenEstimator`` is used as it is, and calibrated on all rows.
+        If ``split`` gives its training rows, only the others calibrate.
     X, y, X_new
         The data. ``y`` may be the name of a column of ``X``.
     alpha : float or sequence, default 0.1

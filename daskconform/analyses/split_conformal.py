@@ -46,8 +46,9 @@ def split_conformal(
     Parameters
     ----------
     estimator : regressor or candidates
-        It is cloned. A ``FrozenEstimator`` is used as it is, and calibrated on all rows. Candidates (a list, a dict,
-        `grid` or `subsets`) add a dimension ``model``.
+        It is cloned. A ``FrozenEstimator`` is used as it is, and calibrated on all rows.
+        If ``split`` gives its training rows, only the others calibrate.
+        Candidates (a list, a dict, `grid` or `subsets`) add a dimension ``model``.
     X, y, X_new
         The data. ``y`` may be the name of a column of ``X``.
     alpha : float or sequence, default 0.1

@@ -44,6 +44,7 @@ class ConformalRegressor(RegressorMixin, Wrapper):
     ----------
     estimator : regressor
         It is cloned. With "split", a ``FrozenEstimator`` is used as it is, and calibrated on all rows.
+        If ``split`` gives its training rows, only the others calibrate.
     method : {"split", "cv+", "full"}
         "split" keeps one model and its sorted scores; "cv+" a model for each fold, one for all rows, and the
         scores. "full" keeps the training rows, and does its fits in `predict_interval`.
