@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -17,16 +17,20 @@ from fsspec.implementations.local import LocalFileSystem
 from daskconform.data.urls import holds_password, redact
 from daskconform.errors import InputError, StoreError
 
+StoreLike: TypeAlias = str | os.PathLike[str]
+"""A path, or a URL such as ``s3://bucket/run.zarr``."""
+
 _REQUESTS_AT_ONCE = 16
 
 
 class Location:
-    """Holds the URL alone, so that each process brings its own credentials."""
+    """The folder of a store. It holds the URL alone, so that each process brings its own credentials."""
 
-    def __init__(self, store: Any) -> None:
+    def __init__(self, store: StoreLike) -> None:
         if not isinstance(store, str | os.PathLike) or not str(store):
-            raise InputError(f"store must be a path or a URL, not {store if store == '' else type(store).__name__!r}.")
-        self.url = str(store)
+            given = store if isinstance(store, str) else type(store).__name__
+            raise InputError(f"store must be a path or a URL, not {given!r}.")
+        self.url = os.fspath(store)
         if holds_password(self.url) or re.match(r"(?!file:)\w+://.*\?", self.url):
             raise InputError(
                 "The store's URL holds a password or a query, which would travel to the scheduler with every task. "

@@ -27,7 +27,7 @@ from daskconform.store import identity
 from daskconform.store.attempts import Attempt
 from daskconform.store.encoding import restored, storable
 from daskconform.store.layout import DRAFTS, ROOT, WORK
-from daskconform.store.location import Location
+from daskconform.store.location import Location, StoreLike
 from daskconform.store.runs import Manifest, check_format, reserve_arrays
 from daskconform.store.status import status
 
@@ -119,7 +119,7 @@ class _Files:
         return Buffer.from_bytes(content)
 
 
-def open_result(store: Any) -> xr.Dataset:
+def open_result(store: StoreLike) -> xr.Dataset:
     """The result of the finished run in ``store``, a path or URL.
 
     Per-row results of a Dask input stay lazy; all else is loaded. An unfinished run is refused, with the way

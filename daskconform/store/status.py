@@ -4,14 +4,13 @@ import html
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from dask.utils import format_time
 
 from daskconform.errors import StoreError
 from daskconform.store.attempts import SILENT_SECONDS, Attempt, latest, observe
 from daskconform.store.layout import RUN
-from daskconform.store.location import Location
+from daskconform.store.location import Location, StoreLike
 from daskconform.store.runs import is_finished, read_manifest
 
 _PROGRESS = ("stage", "done", "total", "unit", "step", "steps")
@@ -84,7 +83,7 @@ class Status:
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{first}</b><br>{bar}{"<br>".join(others)}</div>'
 
 
-def status(store: Any) -> Status:
+def status(store: StoreLike) -> Status:
     """The state and progress of the run in ``store``, a path or URL. It needs no cluster."""
     location = Location(store)
     if RUN not in location.names():
@@ -103,7 +102,7 @@ def status(store: Any) -> Status:
     return Status(str(location), method, state, updated=updated, waiting_for=waiting_for, **progress)
 
 
-def cancel(store: Any) -> Status:
+def cancel(store: StoreLike) -> Status:
     """Stop the run in ``store`` within a few seconds, wherever it runs. Its finished work is kept."""
     found = status(store)
     if found.state not in ("complete", "failed", "cancelled"):
