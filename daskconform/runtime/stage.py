@@ -17,6 +17,9 @@ from daskconform.runtime.context import call_with_memory, call_within, is_within
 from daskconform.runtime.executor import Executor, Ref, TaskGraph
 
 _TASKS_IN_A_PASS = 512  # about a second of the scheduler's time
+# Of tasks that are otherwise alike, Dask starts the one whose key sorts last as text. So keys count down, and tasks
+# start in the order in which they were added, which lets neighbours share what a worker has just computed.
+_FIRST_NUMBER = 999_999_999
 _SMALL_SHARE = 1 / 256  # of a worker's memory: not worth reserving
 
 
@@ -60,7 +63,7 @@ class Stage(TaskGraph):
         The task starts only when its worker has ``nbytes`` free, beside the stage's ``held`` bytes. A ``movable``
         task goes to any free worker, even if it has no weight or has inputs that no other task uses.
         """
-        key = (f"{function.__name__.strip('_<>')}-{self._token}", len(self.tasks))
+        key = (f"{function.__name__.strip('_<>')}-{self._token}", _FIRST_NUMBER - len(self.tasks))
         # A run within a task is covered by what that task has reserved.
         if nbytes > max(_SMALL_SHARE * (self.executor.resources.memory - self.held), 0) and not is_within_task():
             self.nbytes[key] = math.ceil(nbytes)
