@@ -1,5 +1,6 @@
 """What scikit-learn's fitted models and CatBoost's parameters give only under private names."""
 
+import copy
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,38 @@ def histogram_split_columns(model: HistogramBoosting) -> np.ndarray:
 def histogram_leaves(model: HistogramBoosting) -> int:
     """The number of leaves in all its trees."""
     return sum(int(tree.get_n_leaf_nodes()) for trees in getattr(model, HISTOGRAM_ROUNDS) for tree in trees)
+
+
+def start_histogram_boosting(model: HistogramBoosting, full: HistogramBoosting, kept: np.ndarray) -> int:
+    """Give an unfitted model the first rounds of ``full`` that it would grow itself, and return their number.
+
+    ``full`` has the same parameters, and was fitted on the same rows with all columns; the model will see only those
+    under the mask ``kept``. Its ``warm_start`` then goes on from there, and grows at least the last round.
+    """
+    if full.is_categorical_ is not None:
+        kept = kept[np.argsort(~full.is_categorical_, kind="stable")]
+
+    def is_shared(tree: Any) -> bool:
+        gains, splits = tree.nodes["gain"], tree.nodes["is_leaf"] == 0
+        # Among equal gains, the order of splitting depends on the other nodes' gains too.
+        return kept[tree.nodes["feature_idx"][splits]].all() and len(np.unique(gains[gains > 0])) == (gains > 0).sum()
+
+    rounds, numbers = [], np.cumsum(kept) - 1
+    # The first column's histogram gives each root its sums, down to their rounding.
+    for trees in getattr(full, HISTOGRAM_ROUNDS)[:-1] if kept[0] else ():
+        if not all(map(is_shared, trees)):
+            break
+        rounds.append([copy.copy(tree) for tree in trees])
+        for tree in rounds[-1]:
+            tree.nodes = tree.nodes.copy()
+            tree.nodes["feature_idx"] = numbers[tree.nodes["feature_idx"]]
+    if rounds:
+        setattr(model, HISTOGRAM_ROUNDS, rounds)
+        for name in ("_random_seed", "_feature_subsample_rng", "_baseline_prediction", "_scorer"):
+            setattr(model, name, copy.deepcopy(getattr(full, name)))
+        for name in ("train_score_", "validation_score_"):
+            setattr(model, name, getattr(full, name)[: len(rounds) + 1])
+    return len(rounds)
 
 
 def indicator_counts(encoder: OneHotEncoder) -> list[int]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from daskconform.fitting.engines.boosting.fitter import BoosterFitter
 from daskconform.fitting.engines.boosting.planning import BoosterCandidates
-from daskconform.fitting.engines.refit.engine import RefitEngine
+from daskconform.fitting.engines.refit.engine import RefitEngine, kept_fitter
 from daskconform.fitting.engines.refit.sharing import Unit
 from daskconform.fitting.results import FitJob, FitResults
 from daskconform.runtime.executor import Ref
@@ -33,11 +33,7 @@ class BoostingEngine(RefitEngine):
         return BoosterCandidates(self.spec).merge(super().plan_units(candidates))
 
     def unit_fitter(self, fitted: FitResults) -> Ref:
-        def on_workers() -> Ref:
-            stage = fitted.run.stage()
-            return stage.keep([stage.add(BoosterFitter, models_are_unseen(self.job), weight=0)])[0]
-
-        return fitted.once("bins", on_workers)
+        return kept_fitter(fitted, BoosterFitter, models_are_unseen(self.job))
 
 
 def models_are_unseen(job: FitJob) -> bool:

@@ -11,10 +11,11 @@ from daskconform.data.block import Block
 from daskconform.data.table import Table
 from daskconform.fitting.engines.base import Engine
 from daskconform.fitting.engines.refit.batch import Job, in_batches
-from daskconform.fitting.engines.refit.model import fit_unit
+from daskconform.fitting.engines.refit.model import UnitFitter, fit_unit
 from daskconform.fitting.engines.refit.predicting import predicting_cost, predictions_bytes
 from daskconform.fitting.engines.refit.running import BatchRunner
 from daskconform.fitting.engines.refit.sharing import Unit, plan_units
+from daskconform.fitting.engines.refit.warm_start import WarmStartFitter, can_start_warm
 from daskconform.fitting.engines.refit.waves import (
     even_batch,
     fit_and_predict,
@@ -86,7 +87,7 @@ class RefitEngine(Engine):
 
     def unit_fitter(self, fitted: FitResults) -> Ref:
         """The `UnitFitter` that the batches call."""
-        return fit_unit
+        return kept_fitter(fitted, WarmStartFitter) if can_start_warm(self.spec) else fit_unit
 
     def _gathering_cost(self, resources: Resources) -> Cost:
         if not (self.job.table.lazy or resources.cluster):
@@ -199,6 +200,16 @@ class RefitEngine(Engine):
         if not self._predicts_in_batch(run.resources):
             return pool, None
         return pool, named({n: whole if t is table else whole_table(run, t) for n, t in self._whole_targets.items()})
+
+
+def kept_fitter(fitted: FitResults, kind: Callable[..., UnitFitter], *arguments: object) -> Ref:
+    """``kind(*arguments)``, of which each worker holds one until the run ends."""
+
+    def on_workers() -> Ref:
+        stage = fitted.run.stage()
+        return stage.keep([stage.add(kind, *arguments, weight=0)])[0]
+
+    return fitted.once(kind.__name__, on_workers)
 
 
 def _used_rows(spec: FitSpec, block: Block) -> Block:
