@@ -20,9 +20,10 @@ from daskconform.fitting.fit import plan_fits
 from daskconform.fitting.spec import FitSpec
 from daskconform.runtime.costs import Cost
 from daskconform.runtime.resources import Resources
+from daskconform.runtime.rows import rows_cost
 from daskconform.runtime.run import Run, Step
 from daskconform.selection.confidence_set import BootstrapOptions, confidence_set_steps
-from daskconform.selection.outcome import CrossValidated
+from daskconform.selection.outcome import CrossValidated, row_loss_outputs
 from daskconform.selection.racing import RACE_SHARE, Race, check_race
 from daskconform.selection.terms import LossMatrix
 
@@ -145,7 +146,8 @@ def cvc(
         return outcome.with_losses(run, result, found) if keep_losses else result
 
     testing = confidence_set_steps(loss_matrix, table, split.n_test, dependent, len(models), bootstrap, by_fold)
-    labelling = Step("losses", label, Cost.of_passes(table) if keep_losses and not by_fold else Cost())
+    by_row = rows_cost(table, row_loss_outputs(len(models)), counted=True) if keep_losses and not by_fold else Cost()
+    labelling = Step("losses", label, by_row)
     return call.finish(
         fits.engine,
         [*row_loss.checking_steps(table, split), *fits.steps, *testing, labelling],

@@ -12,7 +12,7 @@ from daskconform.analysis.losses import RowLoss
 from daskconform.data.block import Block
 from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.results import FitResults
-from daskconform.runtime.rows import map_rows
+from daskconform.runtime.rows import Outputs, map_rows
 from daskconform.runtime.run import Run
 from daskconform.selection.confidence_set import ConfidenceSet
 from daskconform.selection.simplest import simplest_member
@@ -80,9 +80,13 @@ class CrossValidated:
     def with_losses(self, run: Run, result: xr.Dataset, found: ConfidenceSet) -> xr.Dataset:
         table, loss = self.losses.table, self.losses.loss
         readers = [own.predictions.reader(without(own.models, found.totals.errors)) for own in self.job_losses]
-        arrays = map_rows(run, table, _row_losses, [loss, *readers], {"loss": ((result.sizes["model"],), np.float64)})
+        arrays = map_rows(run, table, _row_losses, [loss, *readers], row_loss_outputs(result.sizes["model"]))
         rows = along_rows(table, arrays, {"loss": (("model",), f"held-out {loss.phrase}")})
         return result.assign_coords(rows.coords).assign(loss=rows["loss"].variable)
+
+
+def row_loss_outputs(models: int) -> Outputs:
+    return {"loss": ((models,), np.float64)}
 
 
 def _row_losses(block: Block, loss: RowLoss, *readers: PredictionReader) -> dict[str, np.ndarray]:

@@ -45,3 +45,8 @@ def test_many_error_rates_in_many_groups_are_refused_before_any_fit(watch):
     rows, alphas = table(200_000).assign(group=np.arange(200_000) // 2), np.linspace(0.1, 0.9, 1000)
     with dask.config.set({"daskconform.worker-memory": "8GB"}), pytest.raises(dc.TooLargeError, match="error rates"):
         dc.split_conformal(Watched(str(watch.folder)), rows, "y", rows[:5], by="group", alpha=alphas, compute=False)
+
+
+def test_row_losses_too_large_to_hold_are_refused_before_any_fit():
+    with dask.config.set({"daskconform.worker-memory": "8GB"}), pytest.raises(dc.TooLargeError, match="The result"):
+        dc.cvc(dc.grid(Ridge(), alpha=range(1, 2000)), table(200_000), "y", keep_losses=True, compute=False)
