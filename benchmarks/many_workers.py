@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from distributed import Client, LocalCluster
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits
 
@@ -65,6 +65,17 @@ class SlowClassifier(ClassifierMixin, BaseEstimator):
         return np.column_stack([1 - positive, positive])
 
 
+class SlowDetector(OutlierMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        _spend("fit")
+        self.centre_ = np.asarray(X).mean(axis=0)
+        return self
+
+    def score_samples(self, X):
+        _spend("row", len(X))
+        return -np.square(np.asarray(X) - self.centre_).sum(axis=1)
+
+
 def _read(part):
     _spend("read")
     return part
@@ -101,6 +112,7 @@ def _cases():
         "class sets": (partial(dc.conformal_sets, SlowClassifier(), classes, "y", new), predicting),
         "full conformal": (partial(dc.full_conformal, model, narrow[:100], "y", new[:256]), fitting),
         "distributions": (partial(dc.conformal_distribution, model, narrow, "y", new), predicting),
+        "outliers": (partial(dc.conformal_outliers, SlowDetector(), new, new + 1), predicting),
         "rolling conformal": (partial(dc.rolling_conformal, model, narrow, "y", refits=32), {"fit": 0.7, "row": 0.3}),
         "LOCO": (partial(dc.loco, model, wide, "y"), {"fit": 0.7, "row": 0.3}),
         "local LOCO": (partial(dc.local_loco, model, wider, "y", wider), {"fit": 0.5, "row": 0.5}),

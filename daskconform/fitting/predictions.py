@@ -120,6 +120,21 @@ class FitOutput:
         return FitOutput([p for own in outputs for p in own.predictors], [i for own in outputs for i in own.infos])
 
 
+def stacked(*outputs: FitOutput) -> FitOutput:
+    """Their predictors, with small predictions of the same rows made one, since each costs a reader its own calls."""
+    others, alike = [], defaultdict(list)
+    for own in FitOutput.join(*outputs).predictors:
+        if type(own) is StoredPredictions and 0 < own.values.size <= _CACHED_VALUES:
+            alike[own.table, own.fold, own.positions[0], own.positions[-1], own.values.dtype].append(own)
+        else:
+            others.append(own)
+    for same in alike.values():
+        candidates = np.concatenate([own.candidates for own in same])
+        order, values = np.argsort(candidates), np.concatenate([own.values for own in same])
+        others.append(replace(same[0], candidates=candidates[order], values=values[order]))
+    return FitOutput(others)
+
+
 def narrowed(target: str, candidates: np.ndarray, *outputs: FitOutput) -> FitOutput:
     """Only the predictors that serve this target, cut down to these sorted candidates."""
     serving = [predictor for output in outputs for predictor in output.predictors if predictor.table in (None, target)]

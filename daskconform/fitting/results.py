@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from daskconform.data.table import Table
-from daskconform.fitting.predictions import FitOutput, PredictionReader, narrowed
+from daskconform.fitting.predictions import PredictionReader, narrowed, stacked
 from daskconform.fitting.spec import HELD_OUT, NEW, PANEL, TRAINING, FitInfo, FitSpec
 from daskconform.runtime.executor import Ref
 from daskconform.runtime.resources import Resources
@@ -73,7 +73,7 @@ class Predictions:
                 # Otherwise the graph would have an edge from every batch of fits to every block.
                 elif stage is not None and place[1] is None and len(refs) > _JOINED_ABOVE and not self.costly:
                     if (name := (id(self.outputs), place, b"")) not in stage.memo:
-                        stage.memo[name] = stage.add(FitOutput.join, *refs, weight=0)
+                        stage.memo[name] = stage.add(stacked, *refs, weight=0)
                     refs = [stage.memo[name]]
                 outputs += refs
         return Task(None, PredictionReader.of, self.spec, self.target, candidates, *outputs)

@@ -4,6 +4,7 @@ import time
 
 import dask.dataframe as dd
 from sklearn.base import clone
+from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDRegressor
 
 import daskconform as dc
@@ -36,11 +37,13 @@ ANALYSES = {
     "full_conformal": lambda model, **o: dc.full_conformal(model, ROWS[:30], "y", NEW[:1], **o),
     "full_conformal, ridge": lambda _, **o: dc.full_conformal(Ridge(), lazy(ROWS), "y", NEW[:5], **o),
     "conformal_distribution": lambda model, **o: dc.conformal_distribution(model, lazy(ROWS), "y", NEW, **o),
+    "conformal_outliers": lambda _, **o: dc.conformal_outliers(IsolationForest(n_estimators=5), lazy(NEW), NEW, **o),
     "rolling_conformal": lambda model, **o: dc.rolling_conformal(model, lazy(ROWS), "y", **o),
     "loco": lambda model, **o: dc.loco(model, ROWS, "y", **o),
     "loco, lasso": lambda _, **o: dc.loco(Lasso(0.05), lazy(ROWS), "y", test="sign", **o),
     "local_loco": lambda model, **o: dc.local_loco(model, lazy(ROWS), "y", NEW, **o),
     "variance_importance": lambda model, **o: dc.variance_importance(model, ROWS, "y", cv=3, **o),
     "cvc": lambda model, **o: dc.cvc(with_penalties(model), lazy(ROWS), "y", **o),
+    "cvc, groups": lambda model, **o: dc.cvc(with_penalties(model), lazy(ROWS), "y", groups=ROWS.index % 40, **o),
     "cvc_from_losses": lambda _, **o: dc.cvc_from_losses(lazy(ROWS**2), **o),
 }
