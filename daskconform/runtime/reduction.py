@@ -174,7 +174,7 @@ def add_runs(
 
 def _add_read(stage: Stage, table: Table, index: int) -> Ref:
     if (name := (table.name, "read", index)) not in stage.memo:
-        stage.memo[name] = stage.add(_join, stage.block(table, index), nbytes=reading_bytes(table))
+        stage.memo[name] = stage.add(join_blocks, stage.block(table, index), nbytes=reading_bytes(table))
     return stage.memo[name]
 
 
@@ -209,8 +209,9 @@ def whole_table(run: Run, table: Table) -> Ref:
         return run.share_once((table.name, 0), lambda: table.whole)
     stage = run.stage()
     blocks = [_add_read(stage, table, i) if table.lazy else stage.block(table, i) for i in range(table.blocks)]
-    return stage.keep([stage.add(_join, *blocks, weight=0 if table.lazy else 1)])[0]
+    return stage.keep([stage.add(join_blocks, *blocks, weight=0 if table.lazy else 1)])[0]
 
 
-def _join(*blocks: Block) -> Block:
+def join_blocks(*blocks: Block) -> Block:
+    """`Block.join` for a task, whose refs must be separate arguments."""
     return Block.join(blocks)

@@ -30,7 +30,7 @@ from daskconform.fitting.results import FitJob, FitResults, by_panel
 from daskconform.fitting.spec import NEW, PANEL, FitSpec
 from daskconform.runtime.costs import Cost, Requirement, reading_bytes
 from daskconform.runtime.executor import Ref
-from daskconform.runtime.reduction import whole_table
+from daskconform.runtime.reduction import join_blocks, whole_table
 from daskconform.runtime.resources import Resources
 from daskconform.runtime.run import Run, Step
 from daskconform.runtime.stage import named
@@ -196,7 +196,7 @@ class RefitEngine(Engine):
                 stage.add(_used_rows, fitted.shared_spec, stage.block(table, i), nbytes=reading_bytes(table))
                 for i in blocks
             ]
-            pool, whole = stage.keep([stage.add(_joined, *used, weight=0)])[0], None
+            pool, whole = stage.keep([stage.add(join_blocks, *used, weight=0)])[0], None
         if not self._predicts_in_batch(run.resources):
             return pool, None
         return pool, named({n: whole if t is table else whole_table(run, t) for n, t in self._whole_targets.items()})
@@ -214,7 +214,3 @@ def kept_fitter(fitted: FitResults, kind: Callable[..., UnitFitter], *arguments:
 
 def _used_rows(spec: FitSpec, block: Block) -> Block:
     return block.take(spec.split.used_rows(block))
-
-
-def _joined(*blocks: Block) -> Block:
-    return Block.join(blocks)

@@ -68,12 +68,12 @@ class _StartingWarm(FitArguments):
 
     def fit(self, estimator: Any, X: Features, y: np.ndarray) -> None:
         if not _qualifies(estimator) or X.shape[1] != self.seen.sum():  # columns may be held, and not dropped
-            return super().fit(estimator, X, y)
-        key = self.fold, Fingerprints().of([type(estimator), estimator.get_params()])
-        if self.seen.all():
             super().fit(estimator, X, y)
-            return self.full_fits.append((key, copy(estimator)))
-        full = dict(self.full_fits.copy()).get(key)
-        estimator.warm_start = full is not None and start_histogram_boosting(estimator, full, self.seen) > 0
+            return
+        key = self.fold, Fingerprints().of([type(estimator), estimator.get_params()])
+        if not self.seen.all() and (full := dict(self.full_fits.copy()).get(key)) is not None:
+            estimator.warm_start = start_histogram_boosting(estimator, full, self.seen) > 0
         super().fit(estimator, X, y)
         estimator.warm_start = False
+        if self.seen.all():
+            self.full_fits.append((key, copy(estimator)))
