@@ -5,6 +5,7 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+import time
 import warnings
 
 import benchmarks
@@ -62,7 +63,9 @@ def main() -> int:
         print(HEAD, flush=True)
     for name in arguments.workloads or names:
         if not arguments.here:
+            start = time.monotonic()
             failed |= subprocess.run([sys.executable, "-m", "benchmarks", "--here", name]).returncode != 0
+            print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
             continue
         warnings.simplefilter("ignore")
         title, function = WORKLOADS[name]

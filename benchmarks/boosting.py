@@ -127,8 +127,3 @@ def beyond_memory(rows: int, memory: float, rounds: int = 20) -> Iterator[Row]:
 @workload("25", "XGBoost, 20 rounds, on 4 GB of Parquet (10,000,000 x 50), two 1.5 GB workers")
 def four_gigabytes():
     return beyond_memory(10_000_000, 1.5e9)
-
-
-@workload("quarter", "a quarter of workload 25, on the same workers")
-def one_gigabyte():
-    return beyond_memory(2_500_000, 1.5e9)
