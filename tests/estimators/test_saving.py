@@ -1,6 +1,7 @@
 import datetime
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -173,6 +174,40 @@ def test_only_a_saved_model_is_replaced_and_only_whole(saved, monkeypatch):
     assert_array_equal(answer(dc.load(saved), NUMBERS), before)
     other.save(saved, overwrite=True)
     assert_array_equal(answer(dc.load(saved), NUMBERS), answer(other, NUMBERS))
+    assert len(list(saved.iterdir())) == 2
+
+
+def test_the_next_save_removes_what_a_killed_one_left(saved, tmp_path, monkeypatch):
+    other, write = regressor(Ridge(1e6))[0], Location.write
+
+    def copy_half_way(location, name, content, **options):
+        write(location, name, content, **options)
+        if name.endswith("scores/c/0"):
+            shutil.copytree(saved, tmp_path / "killed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "write", copy_half_way)
+        other.save(saved, overwrite=True)
+    assert len(list((tmp_path / "killed").iterdir())) == 4
+    assert dc.load(tmp_path / "killed").estimator.alpha == 1
+    other.save(tmp_path / "killed", overwrite=True)
+    assert len(list((tmp_path / "killed").iterdir())) == 2
+
+
+@pytest.mark.parametrize("method", ["write", "read"])
+def test_a_save_during_another_or_during_a_load_leaves_its_whole_model(saved, monkeypatch, method):
+    original, later = getattr(Location, method), [regressor(Ridge(3))[0]]
+
+    def save_half_way(location, name, *content, **options):
+        if name.endswith("scores/c/0") and later:
+            later.pop().save(saved, overwrite=True)
+        return original(location, name, *content, **options)
+
+    monkeypatch.setattr(Location, method, save_half_way)
+    if method == "write":
+        with pytest.raises(dc.StoreError, match="Another save"):
+            regressor(Ridge(2))[0].save(saved, overwrite=True)
+    assert dc.load(saved).estimator.alpha == 3
     assert len(list(saved.iterdir())) == 2
 
 

@@ -1,13 +1,14 @@
 """A saved model as a Zarr group: a description in the root's attributes, and arrays in a group of their own.
 
-Each save writes a new group, and then the root, which names that group and the checksum of each of its files. So a
-reader finds the earlier model or the new one, whole.
+Each save writes a draft of the root, which names a new group and the checksum of each of its files. It then writes
+that group, and last moves the draft into place. So a reader finds the earlier model or the new one, whole.
 """
 
 import hashlib
 import json
 import re
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -37,22 +38,22 @@ class StoredModel(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def check_destination(location: Location, overwrite: bool) -> str | None:
-    """Refuse a place that a model may not be saved in. Returns the group of the model that would be replaced."""
+def check_destination(location: Location, overwrite: bool) -> None:
+    """Refuse a place that a model may not be saved in."""
     if all(map(_LEFT_BY_A_SAVE.fullmatch, location.names())):
-        return None
-    if (record := _record(location)) is None:
+        return
+    if _record(location) is None:
         raise StoreError(
             f"{location} holds files that are not a saved daskconform model, and those are never replaced, "
             "even with overwrite=True. Give a new or empty path."
         )
     if not overwrite:
         raise StoreError(f"{location} holds a saved model. Use another path, or overwrite=True to replace it.")
-    return found[0] if (found := re.fullmatch(_GROUP, str(record.get("group")))) else None
 
 
 def write_model(location: Location, model: StoredModel, overwrite: bool) -> None:
-    earlier, group = check_destination(location, overwrite), f"arrays-{uuid.uuid4().hex}"
+    check_destination(location, overwrite)
+    group = f"arrays-{uuid.uuid4().hex}"
     encoded: dict[str, Any] = {}
     arrays = zarr.create_group(MemoryStore(encoded), zarr_format=3)
     for name, values in model.arrays.items():
@@ -63,16 +64,39 @@ def write_model(location: Location, model: StoredModel, overwrite: bool) -> None
     record = {"format_version": MODEL_FORMAT_VERSION, "group": group, "files": checksums, "about": model.about}
     attributes = {_KEY: record | {"checksum": _checksum_of_json(record)}}
     root = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, allow_nan=False)
+    _remove_unused(location, location.names())
+    location.write(draft := _draft_of(group), root.encode(), durable=True)
     try:
         location.each(lambda name: location.write(f"{group}/{name}", files[name], durable=True), files)
-    except BaseException:
-        with suppress(StoreError):
-            location.remove(group)
+        location.move(draft, ROOT)
+    except StoreError:
+        if location.read(draft) is None:
+            raise StoreError(f"Another save to {location} took over from this one.") from None
         raise
-    location.write(ROOT, root.encode(), durable=True)
-    if earlier is not None:
-        with suppress(StoreError):  # the model is whole, whatever is left beside it
-            location.remove(earlier)
+    finally:
+        with suppress(StoreError):  # a model is whole, whatever is left beside it
+            _remove_unused(location, location.names() if _saved_group(location) == group else [group])
+
+
+def _draft_of(group: str) -> str:
+    return f".{group.removeprefix('arrays-')}.partial"
+
+
+def _remove_unused(location: Location, names: Sequence[str]) -> None:
+    """Of these names, remove what saves have left and the saved model does not use.
+
+    The drafts go first: a save that is still running then fails, rather than name a group that is gone.
+    """
+    left = list(filter(_LEFT_BY_A_SAVE.fullmatch, names))
+    groups = {name for name in left if re.fullmatch(_GROUP, name)}
+    for draft in {_draft_of(name) if name in groups else name for name in left}:
+        location.remove(draft)
+    for group in groups - {_saved_group(location)}:
+        location.remove(group)
+
+
+def _saved_group(location: Location) -> str:
+    return str((_record(location) or {}).get("group"))
 
 
 def read_model(location: Location) -> StoredModel:
@@ -87,7 +111,9 @@ def read_model(location: Location) -> StoredModel:
         raise damaged(location, f"the checksum of {ROOT} does not match")
     try:
         return StoredModel(record["about"], _arrays(location, record["group"], record["files"]))
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, StoreError) as error:
+        if _saved_group(location) != str(record.get("group")):  # it was replaced meanwhile
+            return read_model(location)
         if isinstance(error, StoreError):
             raise
         raise damaged(location, f"{type(error).__name__}: {error}") from None
