@@ -49,9 +49,10 @@ class SetCalibration:
     def held_out_scores(self, block: Block, reader: PredictionReader, groups: Bins | None) -> Iterator[tuple]:
         """Batches of calibration scores (1 x rows), with the rows' strata and the sizes of any groups."""
         levels, sizes = stratum_codes(block, self.levels), None if groups is None else groups.size_of(block)
+        shares, classes = self.score.shares(block.X, self.seed), Labels(self.classes)
         for batch in reader.held_out(block):
-            labels = Labels(self.classes).codes(batch.y)
-            scores = self.score.of_labels(batch.values[0, :, :-1], labels, batch.positions, self.seed)
+            labels = classes.codes(batch.y)
+            scores = self.score.of_labels(batch.values[0, :, :-1], labels, shares[batch.rows])
             strata = levels[batch.rows].astype(np.int64) * self._strata_of_a_level + labels * self.by_class
             found = scores[None], strata.astype(np.min_scalar_type(-self.n_strata))
             yield found if sizes is None else (*found, sizes[batch.rows])
@@ -120,9 +121,9 @@ class SetCalibration:
 
         The scores are lowered a little, so that one that ties up to rounding counts as tied.
         """
-        levels, positions = stratum_codes(block, self.levels), block.positions
+        levels, shares = stratum_codes(block, self.levels), self.score.shares(block.X, self.seed)
         for batch, values in reader.every(block):
             for own in gen_batches(batch.stop - batch.start, max(_LOOK_UPS_AT_ONCE // len(self.classes), 1)):
                 rows = slice(batch.start + own.start, batch.start + own.stop)
-                scores = self.score.of_classes(values[0, 0, own, :-1], positions[rows], self.seed)
+                scores = self.score.of_classes(values[0, 0, own, :-1], shares[rows])
                 yield rows, values[0, 0, own, -1], self._strata(levels[rows]), scores - tolerance()

@@ -8,6 +8,8 @@ from numbers import Real
 import numpy as np
 
 from daskconform.analysis import checks
+from daskconform.data.block import Features
+from daskconform.data.digest import row_hashes
 from daskconform.data.row_keys import scrambled
 from daskconform.data.seeds import derived_seed
 from daskconform.errors import InputError
@@ -15,18 +17,21 @@ from daskconform.stats.label_ranks import likelier_than, likelier_than_each
 
 
 class SetScore(ABC):
-    """``probabilities`` are rows x classes. A randomised score draws for each row by its position and a ``seed``."""
+    """``probabilities`` are rows x classes. ``shares`` has each row's draw from [0, 1), or is 0 if none is needed."""
 
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
 
+    def shares(self, X: Features, seed: int) -> np.ndarray:
+        return np.zeros(X.shape[0])
+
     @abstractmethod
-    def of_labels(self, probabilities: np.ndarray, labels: np.ndarray, positions: np.ndarray, seed: int) -> np.ndarray:
+    def of_labels(self, probabilities: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """The score of each calibration row's own label, which is given as its position among the classes."""
 
     @abstractmethod
-    def of_classes(self, probabilities: np.ndarray, positions: np.ndarray, seed: int) -> np.ndarray:
+    def of_classes(self, probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """The score of every class at each new row: rows x classes."""
 
 
@@ -34,10 +39,10 @@ class SetScore(ABC):
 class LAC(SetScore):
     """The least ambiguous classifier: 1 - p(label | x)."""
 
-    def of_labels(self, probabilities: np.ndarray, labels: np.ndarray, positions: np.ndarray, seed: int) -> np.ndarray:
+    def of_labels(self, probabilities: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return 1 - probabilities[np.arange(len(labels)), labels]
 
-    def of_classes(self, probabilities: np.ndarray, positions: np.ndarray, seed: int) -> np.ndarray:
+    def of_classes(self, probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return 1 - probabilities
 
 
@@ -48,12 +53,20 @@ class APS(SetScore):
     Of equally likely labels, the first in the order of the classes counts as the likelier.
     """
 
-    def of_labels(self, probabilities: np.ndarray, labels: np.ndarray, positions: np.ndarray, seed: int) -> np.ndarray:
-        (mass, count), own = likelier_than(probabilities, labels), probabilities[np.arange(len(labels)), labels]
-        return mass + _uniform(positions, seed, "scores of calibration rows") * own + self._penalties(count + 1)
+    def shares(self, X: Features, seed: int) -> np.ndarray:
+        """They follow from a row's content, so it gets the same set in any batch.
 
-    def of_classes(self, probabilities: np.ndarray, positions: np.ndarray, seed: int) -> np.ndarray:
-        (mass, count), shares = likelier_than_each(probabilities), _uniform(positions, seed, "scores of new rows")
+        Calibration rows draw in the same way. The score is then one fixed function of a row and its label, and covers
+        for every seed, even where few distinct rows, and so few draws, come again and again.
+        """
+        return (scrambled(row_hashes(X), derived_seed(seed, "adaptive scores")) >> 11) / 2**53
+
+    def of_labels(self, probabilities: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        (mass, count), own = likelier_than(probabilities, labels), probabilities[np.arange(len(labels)), labels]
+        return mass + shares * own + self._penalties(count + 1)
+
+    def of_classes(self, probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        mass, count = likelier_than_each(probabilities)
         return mass + shares[:, None] * probabilities + self._penalties(count + 1)
 
     def _penalties(self, ranks: np.ndarray) -> np.ndarray | float:
@@ -96,8 +109,3 @@ def check_set_score(score: object) -> SetScore:
     if not isinstance(score, SetScore):
         raise InputError(f"score must be 'lac', 'aps', 'raps' or dc.RAPS(...) for class sets, not {score!r}.")
     return score
-
-
-def _uniform(positions: np.ndarray, seed: int, purpose: str) -> np.ndarray:
-    """A draw from [0, 1) for each row, the same however the table is cut."""
-    return (scrambled(positions.astype(np.uint64), derived_seed(seed, purpose)) >> 11) / 2**53

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from daskconform.data.block import Features, as_matrix, take_rows
+from daskconform.data.block import Features, take_rows
 from daskconform.stats.compiled import kernel
 
 _STEP = 0x9E3779B97F4A7C15
@@ -29,10 +29,7 @@ class Digest:
     @classmethod
     def of(cls, values: Any) -> "Digest":
         """Of an index, a vector, or the rows of an array, sparse matrix or frame."""
-        rows = values.shape[0]
-        if rows > 1 and values.size > _CELLS_AT_ONCE and (isinstance(values, np.ndarray) or sparse.issparse(values)):
-            return cls.of(values[: rows // 2]) + cls.of(values[rows // 2 :])
-        hashes = _row_hashes(values)
+        hashes = row_hashes(values)
         powers = np.cumprod(np.full(len(hashes), _STEP, dtype=np.uint64))
         return cls(len(hashes), int((hashes * powers).sum()), int(hashes.sum()))
 
@@ -44,27 +41,29 @@ class Digest:
         return self.unordered == other.unordered and self.ordered != other.ordered
 
 
-def _row_hashes(values: Any) -> np.ndarray:
+def row_hashes(values: Any) -> np.ndarray:
+    """A 64-bit hash of each row's content, whichever rows come with it. Equal numbers of any type hash alike."""
     if isinstance(values, pd.Index):
         return pd.util.hash_pandas_object(values, index=False).to_numpy()
+    rows = values.shape[0]
+    if rows > 1 and values.size > _CELLS_AT_ONCE and (isinstance(values, np.ndarray) or sparse.issparse(values)):
+        return np.concatenate([row_hashes(values[: rows // 2]), row_hashes(values[rows // 2 :])])
     if values.ndim > 2:
-        values = values.reshape(len(values), math.prod(values.shape[1:]))
-    hashes = np.zeros(values.shape[0], dtype=np.uint64)
+        values = values.reshape(rows, math.prod(values.shape[1:]))
+    hashes = np.zeros(rows, dtype=np.uint64)
     if sparse.issparse(values):
         cells = values.tocoo()
         stored = cells.data != 0
-        cell_hashes = _row_hashes(np.column_stack([cells.col[stored], cells.data[stored]]))
+        cell_hashes = row_hashes(np.column_stack([cells.col[stored], cells.data[stored]]))
         np.add.at(hashes, cells.row[stored], cell_hashes)
     elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         matrix = values[:, None] if values.ndim == 1 else values
         _absorb(hashes, matrix.astype(np.float64, copy=False).view(np.uint64))
     else:
         for _, column in pd.DataFrame(values).items():
-            if column.dtype.kind in "biuf":
-                bits = as_matrix(column.to_frame()).astype(np.float64, copy=False).view(np.uint64)
-            else:
-                bits = _cell_hashes(column)[:, None]
-            _absorb(hashes, bits)
+            is_number = column.dtype.kind in "biuf"
+            bits = column.to_numpy(np.float64, na_value=np.nan).view(np.uint64) if is_number else _cell_hashes(column)
+            _absorb(hashes, bits[:, None])
     return hashes
 
 

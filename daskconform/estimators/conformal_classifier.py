@@ -1,7 +1,6 @@
 """Conformal sets of classes as a scikit-learn classifier."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -18,11 +17,10 @@ from daskconform.analysis.call import Result
 from daskconform.analysis.splitting import check_split
 from daskconform.conformal.set_calibration import SetCalibration
 from daskconform.conformal.set_planning import check_classifier, plan_sets, sets_dataset
-from daskconform.conformal.set_scores import LAC, SetScore, check_set_score
+from daskconform.conformal.set_scores import SetScore, check_set_score
 from daskconform.conformal.split_conformal import check_delta
 from daskconform.data.block import Block
 from daskconform.data.columns import unique_levels
-from daskconform.data.seeds import derived_seed
 from daskconform.data.types import ErrorRates, Estimator, SplitLike, TableLike, VectorLike, VectorOrColumn
 from daskconform.errors import InputError
 from daskconform.estimators.base import require_two_rows, scikit_learn_errors
@@ -32,13 +30,12 @@ from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.responses import Probabilities
 from daskconform.runtime.costs import Cost
 from daskconform.runtime.run import Run, Step
-from daskconform.store.fingerprint import Fingerprints
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):
     """A classifier that also gives sets of labels, at any error rate, without fitting again.
 
-    With the same ``random_state``, `predict_dataset` gives the result of `conformal_sets`.
+    With the same ``random_state``, its sets are those of `conformal_sets`.
 
     Parameters
     ----------
@@ -139,9 +136,6 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
     def predict_set(self, X: TableLike, alpha: ErrorRates = 0.1) -> np.ndarray | da.Array:
         """The sets that miss the label of a share ``alpha`` of new rows.
 
-        "aps" and "raps" draw a number for each row. Here the draws follow from the seed and the content of ``X``, or
-        of each Dask partition, so that rows which come one at a time do not all get the same.
-
         Returns
         -------
         array of shape (rows, classes), or (rows, classes, len(alpha)) for a sequence
@@ -197,8 +191,6 @@ def _probabilities(reader: PredictionReader, block: Block) -> np.ndarray:
 def _in_set(
     calibration: SetCalibration, reader: PredictionReader, alphas: np.ndarray, warns: bool, block: Block
 ) -> np.ndarray:
-    if not isinstance(calibration.score, LAC):
-        calibration = replace(calibration, seed=derived_seed(calibration.seed, Fingerprints().of(block.X)))
     in_set = calibration.predict(block, reader, alphas)[1]
     if warns:
         calibration.warn_if_too_few(alphas, unique_levels([block.columns["by"]]) if block.columns else None)

@@ -5,6 +5,7 @@ from fractions import Fraction
 import dask.array as da
 import numpy as np
 import pytest
+from mapie.classification import SplitConformalClassifier
 from scipy.stats import kstest
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
@@ -12,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 import daskconform as dc
-from daskconform.conformal.set_scores import APS, RAPS, _uniform
+from daskconform.conformal.set_scores import APS, RAPS
 from tests.helpers import assert_same_numbers
 from tests.samples import classification, first, room_to_sort
 
@@ -65,20 +66,45 @@ def test_adaptive_scores_follow_their_formula(score, constants, ties):
     (X, y), (new, _) = draw(99, 0), draw(30, 1)
     X, new = ((own * 4).round() / 4 if ties else own for own in (X, new))
     result = dc.conformal_sets(GIVEN, X, y, new, score=score, random_state=3)
-    held = literal_scores(X, _uniform(np.arange(99), 3, "scores of calibration rows"), *constants)[np.arange(99), y]
-    own = literal_scores(new, _uniform(np.arange(30), 3, "scores of new rows"), *constants)
+    held = literal_scores(X, APS().shares(X, 3), *constants)[np.arange(99), y]
+    own = literal_scores(new, APS().shares(new, 3), *constants)
     expected = (1 + (held >= own[..., None] - 1e-14).sum(axis=-1)) / 100
     np.testing.assert_allclose(result.p_value, expected)
     np.testing.assert_array_equal(result.in_set, expected > 0.1)
     assert dc.evaluate(result, new.argmax(axis=1)).accuracy == 1
 
 
-def test_draws_are_uniform_and_those_of_new_rows_are_their_own():
-    sure, positions = np.tile([1.0, 0.0], (5000, 1)), np.arange(5000)
-    held, new = APS().of_labels(sure, np.zeros(5000, int), positions, 0), APS().of_classes(sure, positions, 0)[:, 0]
-    assert min(kstest(own, "uniform").pvalue for own in (held, new)) > 0.01
-    others = [new, np.roll(held, 1), APS().of_classes(sure, positions, 1)[:, 0]]
-    assert np.abs(np.corrcoef([held, *others]) - np.eye(4)).max() < 0.05
+def test_draws_are_uniform_and_unrelated_to_the_rows_and_to_those_of_another_seed():
+    X = np.arange(5000)[:, None]
+    shares = APS().shares(X, 0)
+    assert kstest(shares, "uniform").pvalue > 0.01
+    assert np.abs(np.corrcoef([shares, np.roll(shares, 1), APS().shares(X, 1), X[:, 0]]) - np.eye(4)).max() < 0.05
+
+
+def test_few_distinct_rows_are_covered_at_every_seed():
+    # If new rows drew by content and calibration rows did not, coverage would hang on these three draws.
+    X = np.tile(draw(3, 0)[0], (2000, 1))
+    y, y_new = (np.random.default_rng(seed).multinomial(1, X).argmax(axis=1) for seed in (0, 1))
+    for seed in range(10):
+        assert (
+            covered(dc.conformal_sets(GIVEN, X, y, X, alpha=0.3, score="aps", random_state=seed), y_new).mean() > 0.68
+        )
+
+
+def test_aps_agrees_with_mapie_up_to_the_draws():
+    (X, y), (new, _) = draw(20_000, 0), draw(4000, 1)
+    peer = SplitConformalClassifier(GIVEN.estimator, conformity_score="aps", random_state=0).conformalize(X, y)
+    theirs = peer.predict_set(new, conformity_score_params={"include_last_label": "randomized"})[1][..., 0]
+    ours = dc.conformal_sets(GIVEN, X, y, new, score="aps", random_state=0).in_set.values
+    # Only the label whose probability straddles the threshold, which is near 0.9, is left to the draw.
+    surely_in, surely_out = (literal_scores(new, np.full(4000, u), 0, 0) for u in (1, 0))
+    decided = (surely_in < 0.89) | (surely_out > 0.91)
+    assert decided.mean() > 0.8
+    np.testing.assert_array_equal(ours[decided], theirs[decided])
+    chance = (0.9 - surely_out) / new
+    for cells in (~decided & (chance < 0.5), ~decided & (chance >= 0.5)):  # each side's draws also move its threshold
+        assert ours[cells].mean() == pytest.approx(theirs[cells].mean(), abs=0.05)
+        assert 0.1 < ours[cells].mean() < 0.9
 
 
 def test_adaptive_sets_cover_hard_rows_too_and_the_penalty_shrinks_the_largest():

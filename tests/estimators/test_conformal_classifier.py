@@ -1,9 +1,14 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import check_estimator
 
 import daskconform as dc
@@ -31,13 +36,17 @@ def test_it_gives_the_sets_of_the_function(rows, score, more):
     sets = dc.conformal_sets(GaussianNB(), X, y, X[:50], score=score, random_state=0, **more)
     xr.testing.assert_identical(found, sets)
     assert_array_equal(model.predict(X[:50]), sets.prediction)
-    if score == "lac":
-        assert_array_equal(model.predict_set(da.from_array(X[:50], chunks=20)).compute(), sets.in_set)
+    assert_array_equal(model.predict_set(da.from_array(X[:50], chunks=20)).compute(), sets.in_set)
 
 
-def test_randomised_sets_cover_rows_that_come_one_at_a_time(rows):
+def test_a_row_has_one_randomised_set_alone_in_any_order_and_in_any_partition(rows):
     X, y = rows
-    for seed in range(3):  # with one draw for all rows, coverage would depend on that draw
-        model = dc.ConformalClassifier(GaussianNB(), conformity_score="aps", random_state=seed).fit(X[300:], y[300:])
-        sets = np.concatenate([model.predict_set(row[None], 0.5) for row in X[:300]])
-        assert abs(sets[model.classes_ == y[:300, None]].mean() - 0.5) < 0.1
+    frame = pd.DataFrame({"x": X[:, 0], "count": X[:, 1].astype(int), "text": np.resize(["u", "v", None], len(X))})
+    encoder = make_column_transformer((OneHotEncoder(sparse_output=False), ["text"]), remainder="passthrough")
+    model = dc.ConformalClassifier(make_pipeline(encoder, GaussianNB()), conformity_score="aps", random_state=0)
+    new, sets = frame[:300], model.fit(frame[300:], y[300:]).predict_set(frame[:300], 0.5)
+    assert abs(sets[model.classes_ == y[:300, None]].mean() - 0.5) < 0.1
+    assert_array_equal(np.concatenate([model.predict_set(new[i : i + 1], 0.5) for i in range(12)]), sets[:12])
+    assert_array_equal(model.predict_set(new.iloc[::-1, ::-1].astype({"count": float}), 0.5), sets[::-1])
+    assert_array_equal(model.predict_set(dd.from_pandas(new, npartitions=3), 0.5).compute(), sets)
+    assert_array_equal(model.predict_dataset(dd.from_pandas(new[7:], npartitions=2), 0.5).in_set, sets[7:])
