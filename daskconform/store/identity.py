@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
+from daskconform.data.schema import Schema
 from daskconform.data.table import Table
 from daskconform.data.urls import redact
 from daskconform.store.fingerprint import Fingerprints, digest
@@ -10,7 +13,8 @@ from daskconform.store.fingerprint import Fingerprints, digest
 Identity = dict[str, dict[str, str]]
 """For each thing that decides the answer, a ``hash`` to compare and a short ``text`` to show.
 
-An argument that the user left alone also has the key ``default``.
+One that an earlier release's store may lack, such as an argument that the user left alone, also has the
+key ``default``.
 """
 
 _LONGEST_TEXT = 160
@@ -27,6 +31,8 @@ def identify(arguments: Mapping[str, Any], tables: Mapping[str, Table], defaults
         names = list(map(str, table.schema.names))
         identity[f"the columns of {name}"] = {"hash": prints.of(names), "text": _text(names)}
         identity[f"the column types of {name}"] = {"hash": prints.of(table.schema.kinds), "text": ""}
+        if details := _type_details(table.schema):
+            identity[f"the categories or zones of {name}"] = {"hash": prints.of(details), "text": "", "default": ""}
     for name, value in arguments.items():
         identity[name] = {"hash": digest(prints.of(value)), "text": _text(value)}
         if name in defaults and prints.of(defaults[name]) == prints.of(value):
@@ -34,6 +40,17 @@ def identify(arguments: Mapping[str, Any], tables: Mapping[str, Table], defaults
     for name, hashes in prints.code.items():
         identity[f"the code of {name}"] = {"hash": digest(*sorted(hashes)), "text": ""}
     return identity
+
+
+def _type_details(schema: Schema) -> list[object]:
+    """What a model can see of a column but its values' digest cannot: the order of categories, and a time zone."""
+    details: list[object] = []
+    for dtype in map(schema.dtypes.get, schema.names):
+        if isinstance(dtype, pd.CategoricalDtype):
+            details.append((dtype.categories.tolist(), dtype.ordered))
+        elif dtype is not None and dtype.kind == "M":
+            details.append(str(getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)))
+    return details
 
 
 def _text(value: Any) -> str:

@@ -6,9 +6,12 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.linear_model import Lasso, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import daskconform as dc
 from daskconform.store import attempts, location
@@ -206,3 +209,33 @@ def test_a_run_whose_worker_closes_is_never_shown_as_failed(monkeypatch, store, 
     with pytest.raises(dc.ClusterError):
         loco(store)
     assert dc.status(store).state == state
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.assign(size=frame["size"].cat.reorder_categories(["small", "large", "medium"])),
+        lambda frame: frame.assign(when=frame["when"].dt.tz_convert("Asia/Tokyo")),
+    ],
+    ids=["order of categories", "time zone"],
+)
+def test_equal_values_that_a_model_reads_otherwise_are_another_run(store, change):
+    frame = pd.DataFrame(
+        {
+            "size": pd.Categorical(["small", "medium", "large"] * 40),
+            "when": pd.date_range("2024-01-01", periods=120, freq="h", tz="UTC"),
+        }
+    )
+    y = [1.0, 2.0, 3.0] * 40 + frame["when"].dt.hour.to_numpy()
+    model = make_pipeline(FunctionTransformer(codes_and_hours), Ridge())
+
+    def band(X, **options):
+        return dc.split_conformal(model, X, y, X[:3], random_state=0, **options)
+
+    assert not band(frame, store=store).upper.equals(band(change(frame)).upper)
+    with pytest.raises(dc.StoreError, match="What differs: the categories or zones of X"):
+        band(change(frame), store=store)
+
+
+def codes_and_hours(frame):
+    return pd.DataFrame({"code": frame["size"].cat.codes, "hour": frame["when"].dt.hour})
