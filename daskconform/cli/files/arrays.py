@@ -36,7 +36,8 @@ def open_zarr(store: TableFile) -> FileLayout:
     chunk = max((a.encoding.get("chunks", [1]) if isinstance(a, xr.Variable) else a.chunks)[0] for a in arrays.values())
     if chunk <= 2 * step:  # Then no chunk is decoded twice.
         step = max(1, step // chunk) * chunk
-    parts = [FilePartition(store, partial(_read, store.url, columns, slice(n, n + step))) for n in range(0, rows, step)]
+    read = partial(_read, store.url, columns)
+    parts = [FilePartition(store, partial(read, slice(n, n + step)), n) for n in range(0, rows, step)]
     sample = {title: _cells(np.empty(0, arrays[name].dtype)) for title, name, _ in columns}
     row_labels = {name for name in arrays if dims[name] == (name,)}
     return FileLayout([title for title, *_ in columns], sample, row_labels, parts, rows * row_bytes)

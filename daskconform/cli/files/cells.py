@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskconform.cli.files.options import ReadOptions, option, quoted
+from daskconform.errors import InputError
 
 ColumnKind = Literal["number", "boolean", "date", "text", "code", "id"]
 """A `code` is text that the user has vouched for, so "NA" and "007" are values in it."""
@@ -35,12 +36,17 @@ class ColumnFormat:
     thousands: str | None = None
 
 
+class BadCellError(InputError):
+    """Its arguments are the position of a cell among those converted, and what is wrong with it."""
+
+
 def convert(cells: pa.ChunkedArray, column: ColumnFormat, options: ReadOptions) -> pa.ChunkedArray:
-    """Give `cells`, typed or text, the column's kind, or raise a ValueError that names a cell that does not fit."""
+    """Give `cells`, typed or text, the column's kind, or raise `BadCellError` for the first that does not fit."""
 
     def require(fits: pa.ChunkedArray, expected: str) -> None:
-        if misfits := text.filter(pc.invert(fits)).drop_null():
-            raise ValueError(f"{quoted(misfits[0].as_py())} is not {expected}. {advice(column, misfits[0].as_py())}")
+        if (row := pc.index(pc.and_not(pc.is_valid(text), fits), True).as_py()) >= 0:
+            value = text[row].as_py()
+            raise BadCellError(row, f"{quoted(value)} is not {expected}. {advice(column, value)}")
 
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
@@ -129,10 +135,9 @@ def _without_marks(numbers: pa.ChunkedArray, options: ReadOptions) -> pa.Chunked
 
 
 def _respelled(text: pa.ChunkedArray, respell: Callable[[str], str]) -> pa.ChunkedArray:
-    """Apply `respell` to each distinct value that is not ASCII. Before version 26, Arrow's own NFC decomposes."""
+    """Apply `respell`, which leaves ASCII alone, to each value. Before version 26, Arrow's own NFC decomposes."""
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
     distinct = pc.unique(text)
     odd = distinct.filter(pc.invert(pc.string_is_ascii(distinct)))
-    new = pa.array([respell(value) for value in odd.to_pylist()])
-    return text if new.equals(odd) else pc.coalesce(new.take(pc.index_in(text, odd)), text)
+    return pc.coalesce(pa.array(map(respell, odd.to_pylist())).take(pc.index_in(text, odd)), text)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -52,8 +52,10 @@ def open_csv(files: list[TableFile], options: ReadOptions, wanted: Sequence[str]
     partitions = []
     for parser, size in zip(parsers, sizes, strict=True):
         count = max(1, round(size / step)) if parser.can_split else 1
-        for start, stop in pairwise([*(size * n // count for n in range(count)), None]):
-            partitions.append(FilePartition(parser.file, partial(parser.read, start or 0, stop, names)))
+        starts = [size * n // count for n in range(count)]
+        for start, stop in zip_longest(starts, starts[1:]):
+            landmark = f" after byte {start:,}" if start else "" if options.no_header else " below the header"
+            partitions.append(FilePartition(parser.file, partial(parser.read, start, stop, names), 0, landmark))
     # An unnamed column is the index that pandas or R wrote, or an empty margin.
     unnamed = [n for n, name in enumerate(first.header) if not name and not options.no_header]
     row_labels = {names[n] for n in unnamed if n == 0 or not _is_filled(sample[n]).any()}

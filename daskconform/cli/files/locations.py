@@ -68,10 +68,20 @@ class TableFile:
 
 @dataclass(frozen=True)
 class FilePartition:
-    """Some rows of a file. `read` takes names of columns, and returns those that the file has."""
+    """Some rows of a file. `read` takes names of columns, and returns those that the file has.
+
+    Messages count rows from the file's start, with `first_row` before these. Where that number is unknown, as within
+    a CSV file, they count from a `landmark` such as " after byte 8,000".
+    """
 
     file: TableFile
     read: Callable[[list[str]], pa.Table]
+    first_row: int = 0
+    landmark: str = ""
+
+    def place(self, row: int) -> str:
+        """Say where in the file one of these rows is."""
+        return f"{self.file.label}, row {self.first_row + row + 1:,}{self.landmark}"
 
 
 @dataclass(frozen=True)
@@ -92,8 +102,11 @@ class FileLayout:
 
 
 @contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Name the file in whatever a file system, decompressor or parser raises. They share no base class."""
+def reading(label: str, landmark: str = "") -> Iterator[None]:
+    """Name the file in whatever a file system, decompressor or parser raises. They share no base class.
+
+    `landmark` is that of the `FilePartition` being read, from which Arrow counts its rows.
+    """
     try:
         yield
     except (DaskconformError, MemoryError):
@@ -102,7 +115,7 @@ def reading(label: str) -> Iterator[None]:
         raise InputError(f"{label} does not exist. On a cluster, every worker must reach it by this name.") from error
     except Exception as error:
         advice = next((f". {advice}" for sign, advice in _ADVICE.items() if re.search(sign, str(error))), "")
-        cause = re.sub(r"Row #\d+: ", "", redact(str(error), globs=True))  # Arrow counts from its partition's start.
+        cause = re.sub(r"Row #(\d+)", lambda row: f"row {int(row[1]):,}{landmark}", redact(str(error), globs=True))
         raise InputError(f"Cannot read {label}: {cause or repr(error)}{advice}") from error
 
 
@@ -137,6 +150,12 @@ def locate(url: str, label: str) -> tuple[str, list[TableFile]]:
     else:
         filesystem.info(root)  # Unlike `find`, this tells a refusal from an absence.
         found = filesystem.find(root, detail=True)
+    return _among(found, url, root, label, is_glob)
+
+
+def _among(found: dict[str, dict], url: str, root: str, label: str, is_glob: bool) -> tuple[str, list[TableFile]]:
+    """As `locate`, given fsspec's details of all that a glob matches, or that the folder `root` holds."""
+    filesystem, _ = fsspec.url_to_fs(url)
     log = re.sub(r"(/[^/]*=[^/]*)*/?$", "", root) + "/_delta_log"
     if filesystem.exists(log) or any(re.search(r"/(_delta_log|\.hoodie)/|/metadata/.*\.avro$", p) for p in found):
         raise InputError(

@@ -49,9 +49,9 @@ def option(flag: str, value: str) -> str:
     return f"{flag}{'=' if value.startswith('-') else ' '}{spelled}"
 
 
-def quoted(value: str, limit: int = 60) -> str:
-    """Quote a user's value for a message."""
-    return repr(value if len(value) <= limit else value[:limit] + "...")
+def quoted(value: str) -> str:
+    """Quote a user's value, or the start of a long one, for a message."""
+    return repr(value if len(value) <= 60 else value[:60] + "...")
 
 
 def listed(values: Iterable[str], limit: int = 12) -> str:

@@ -41,14 +41,16 @@ def open_parquet(files: list[TableFile], schema: pa.Schema | None = None) -> Fil
         groups = [footer.metadata.row_group(n) for n in range(footer.num_row_groups)]
         # Dictionaries make the encoded size too small a guess, and long text makes 8 bytes a cell one.
         sizes = np.array([max(group.total_byte_size, 8 * group.num_rows * len(schema)) for group in groups], int)
-        nbytes += int(sizes.sum())
+        nbytes, before = nbytes + int(sizes.sum()), 0
         for run in np.split(range(len(groups)), 1 + np.flatnonzero(np.diff(sizes.cumsum() // step))) if groups else []:
             count = sum(groups[n].num_rows for n in run)
             # A slice decodes all that precedes it in its row group, so slices are twice the usual size.
             slices = min(count, math.ceil(sizes[run].sum() / (2 * step)))
             for n in range(slices):
-                rows = range(count * n // slices, count * (n + 1) // slices) if slices > 1 else None
-                partitions.append(FilePartition(file, partial(_read, file, run.tolist(), rows)))
+                rows = range(count * n // slices, count * (n + 1) // slices)
+                read = partial(_read, file, run.tolist(), rows if slices > 1 else None)
+                partitions.append(FilePartition(file, read, before + rows.start))
+            before += count
     index = {name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)}
     sample = {field.name: pa.chunked_array([], field.type) for field in schema}
     return FileLayout(schema.names, sample, index, partitions, nbytes)

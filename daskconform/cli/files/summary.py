@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskconform.cli.files.cells import NUMBER, ColumnFormat, advice, plain_numbers
+from daskconform.cli.files.locations import FileLayout
 from daskconform.cli.files.options import listed, option, quoted
+from daskconform.cli.files.table import FileTable
 from daskconform.errors import DaskconformWarning, InputError
 from daskconform.stats.summary import Summary
 
@@ -82,16 +84,22 @@ def summarise(
 
 
 def check_text(summaries: dict[str, ColumnSummary], columns: Sequence[ColumnFormat], label: str) -> None:
+    layout = FileLayout([], {}, set(), [], 0)
+    check_text_columns(FileTable([*columns], [], None, label, None, layout, []), summaries)  # type: ignore[arg-type]
+
+
+def check_text_columns(table: FileTable, summaries: dict[str, ColumnSummary]) -> None:
     """Refuse text columns that look like numbers or dates, and warn of one category spelled in two ways."""
-    for column in columns:
+    for column in table.columns:
         name, found = column.name, summaries[column.name]
         if column.kind != "text" or not found.levels:
             continue
         # By distinct values too, since a word for "missing" may fill most rows. Digits sort first among many.
         share = pc.mean(_is_numberlike(pa.array(found.levels))).as_py()
         if 2 * found.numberlike >= found.rows - found.missing or share >= (0.95 if found.levels[MAX_LEVELS:] else 0.5):
+            place = table.label if found.misfit is None else table.place_of(found.misfit, name)
             raise InputError(
-                f"{label}, column {quoted(name)}: {_diagnosis(name, found)}; "
+                f"{place}, column {quoted(name)}: {_diagnosis(name, found)}; "
                 f"to leave it out, {option('--drop', name)} or {option('--id', name)}"
             )
         levels = pd.Series(found.levels, dtype=object)

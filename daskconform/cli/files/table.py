@@ -13,9 +13,10 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskconform.cli.files.arrays import open_zarr
-from daskconform.cli.files.cells import ColumnFormat, ColumnKind, convert
+from daskconform.cli.files.cells import BadCellError, ColumnFormat, ColumnKind, convert
 from daskconform.cli.files.delimited import open_csv
 from daskconform.cli.files.excel import open_excel
 from daskconform.cli.files.inference import column_formats
@@ -30,30 +31,35 @@ _PANDAS_TYPES = {pa.bool_(): pd.BooleanDtype(), pa.string(): pd.StringDtype("pya
 
 
 @dataclass(frozen=True)
-class FileTable:
-    """A lazy table, of about `nbytes` in memory.
+class TableColumns:
+    """How each of a table's `columns` is read, all the `names` that its files store, and theirs for the target."""
 
-    In `frame`, numbers are floats, dates are times in UTC, and the `id` column is the index. `columns` says how
-    each of its columns is read, `names` lists all that the files store, and `target` is spelled as they spell it.
+    columns: list[ColumnFormat]
+    names: list[str]
+    target: str | None
+
+
+@dataclass(frozen=True)
+class FileTable(TableColumns):
+    """A lazy table. In `frame`, numbers are floats, dates are times in UTC, and the `id` column is the index.
+
     `unused_dates` are the columns of dates that were given to `drop` or `id`.
     """
 
     label: str
     frame: dd.DataFrame
-    columns: list[ColumnFormat]
-    names: list[str]
-    target: str | None
-    nbytes: int
+    layout: FileLayout
     unused_dates: list[ColumnFormat]
 
+    @property
+    def nbytes(self) -> int:
+        return self.layout.nbytes
 
-@dataclass(frozen=True)
-class TableColumns:
-    """Those fields of a `FileTable` by which other files are read like it."""
-
-    columns: list[ColumnFormat]
-    names: list[str]
-    target: str | None
+    def place_of(self, value: str, column: str) -> str:
+        """Say in which row a column holds some text, if that is among the first cells; else name just the table."""
+        cells = [self.layout.sample[name] for name in self.names if tidy(name) == column and self.layout.delimiter]
+        row = pc.index(pc.utf8_trim_whitespace(cells[0]), value).as_py() if cells else -1
+        return self.label if row < 0 else self.layout.partitions[0].place(row)
 
 
 def read_files(
@@ -61,7 +67,7 @@ def read_files(
     options: ReadOptions,
     *,
     target: str | None = None,
-    like: FileTable | TableColumns | None = None,
+    like: TableColumns | None = None,
     needs_id: bool = True,
 ) -> FileTable:
     """Open a file, folder, glob or URL. Its rows come in the same order on every pass.
@@ -102,7 +108,7 @@ def read_files(
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_map(read, layout.partitions, meta=meta, label="read", enforce_metadata=False)
     dates = [column for column in unused if column.kind == "date"]
-    return FileTable(label, frame, [*chosen.values()], layout.names, target and tidy(target), layout.nbytes, dates)
+    return FileTable([*chosen.values()], layout.names, target and tidy(target), label, frame, layout, dates)
 
 
 def _open(url: str, label: str, options: ReadOptions, wanted: list[str]) -> FileLayout:
@@ -160,15 +166,22 @@ def _read(
     options: ReadOptions,
     token: str,
 ) -> pd.DataFrame:
-    """Read `columns`, each paired with its name in the files. One that is not `stored` is a key of the folders."""
+    """Read `columns`, each paired with its name in the files. One that is not `stored` is a key of the folders.
+
+    `token` serves only to name the task.
+    """
     file = partition.file
-    with reading(file.label):
+    with reading(file.label, partition.landmark):
         table = partition.read([name for name in dict(columns) if name in stored])
     present, cells = set(table.column_names), []
     for name, column in columns:
         raw = table[name] if name in present else pa.chunked_array([pa.repeat(file.keys.get(name), len(table))])
-        with reading(f"{file.label}, column {quoted(column.name)}"):
-            cells.append(convert(raw, column, options))
+        try:
+            with reading(f"{file.label}, column {quoted(column.name)}"):
+                cells.append(convert(raw, column, options))
+        except BadCellError as error:
+            row, problem = error.args
+            raise InputError(f"{partition.place(row)}, column {quoted(column.name)}: {problem}") from None
     frame = _frame(cells, columns)
     # Arrow keeps what it frees, and a Dask worker that is near its limit would pause for good.
     del table, raw, cells

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 from daskconform.cli.files import delimited, locations
 from daskconform.cli.files.options import ReadOptions
-from daskconform.cli.files.summary import check_text, summarise
+from daskconform.cli.files.summary import check_text_columns, summarise
 from daskconform.cli.files.table import read_files
 from daskconform.errors import DaskconformWarning, InputError
 
@@ -41,7 +41,7 @@ def read(tmp_path):
         table = read_files(str(path), ReadOptions(**options), target=target)
         frame = table.frame.compute(scheduler="sync")
         assert (frame.dtypes == table.frame.dtypes).all()
-        check_text(summarise(frame, table.columns), table.columns, table.label)
+        check_text_columns(table, summarise(frame, table.columns))
         return frame if "id" in options else frame.reset_index(drop=True)
 
     return read
@@ -224,12 +224,21 @@ def test_day_and_month_are_not_guessed(read):
 def test_cells_beyond_the_sample_are_checked(read):
     rows = "count,sparse,sold,price\n" + "1,,2024-01-31,2\n" * 80_000
     assert read(rows + "2.5,7,2024-01-31,NA\n").iloc[-1, :2].tolist() == [2.5, 7]
-    with pytest.raises(InputError, match="column 'count': 'many' is not a number"):
+    with pytest.raises(InputError, match="row 80,001 below the header, column 'count': 'many' is not a number"):
         read(rows + "many,7,2024-01-31,2\n")
     with pytest.raises(InputError, match="--encoding cp1252"):
         read((rows + "1,é,2024-01-31,2\n").encode("cp1252"))
     with pytest.raises(InputError, match="'2024-02-31' is not a date"):
         read(rows + "1,7,2024-02-31,2\n")
+
+
+@pytest.mark.parametrize("bad", ["many,1", "1,2,3"])
+def test_a_bad_row_of_a_later_partition_is_found_from_its_message(read, tiny_partitions, bad):
+    content = "n,price\n" + "".join(f"{n},1\n" for n in range(700)) + f"{bad}\n" + "1,1\n" * 300
+    with pytest.raises(InputError) as error:
+        read(content)
+    row, byte = map(int, re.search(r"row (\d+) after byte (\d+)", str(error.value).replace(",", "")).groups())
+    assert content[byte:].split("\n")[row] == bad
 
 
 def test_names_match_whatever_their_case_and_padding(read):
@@ -258,7 +267,8 @@ def test_two_spellings_of_a_category_draw_a_warning(read):
         ("a,b\n1,2\n", "no column 'price'.*'a', 'b'"),
         ("a,a,price\n1,2,3\n", "2 columns named 'a'"),
         ("Price,PRICE\n1,2\n", "could be any of"),
-        ("a,price\n1,2\n3,4,5\n6,7\n", "Expected 2 columns, got 3: 3,4,5"),
+        ("a,price\n1,2\n3,4,5\n6,7\n", "row 2 below the header: Expected 2 columns, got 3: 3,4,5"),
+        ("Title\n\na,price\n1,2\n3,4\n - ,5\n", "row 3 below the header, column 'a': it looks like numbers"),
         ('price,note\n1,a\n2,"b\n3,c\n', "never closed"),
     ],
 )

@@ -24,7 +24,7 @@ from pandas.testing import assert_frame_equal
 from daskconform.cli.files import locations
 from daskconform.cli.files.cells import ColumnFormat
 from daskconform.cli.files.options import ReadOptions
-from daskconform.cli.files.summary import check_text, summarise
+from daskconform.cli.files.summary import check_text_columns, summarise
 from daskconform.cli.files.table import read_files
 from daskconform.errors import InputError
 
@@ -74,6 +74,19 @@ def test_partitions_are_small_whatever_the_row_groups(tmp_path, monkeypatch, row
     assert_frame_equal(read(tmp_path), FRAME)
 
 
+@pytest.mark.filterwarnings("ignore:.*Zarr")
+@pytest.mark.parametrize("row_group_size", [7, 60, None], ids=["small row groups", "sliced row groups", "zarr"])
+def test_a_bad_cell_is_named_by_its_row(tmp_path, monkeypatch, row_group_size):
+    monkeypatch.setattr(locations, "PARTITION_BYTES", 100)
+    cells = np.array(["1"] * 100 + ["many"] + ["2"] * 19)
+    if row_group_size:
+        pd.DataFrame({"n": cells}).to_parquet(tmp_path / "a", row_group_size=row_group_size)
+    else:
+        zarr.save_group(tmp_path / "a", n=cells)
+    with pytest.raises(InputError, match="a, row 101, column 'n': 'many' is not a number"):
+        read(tmp_path / "a", number=("n",))
+
+
 def test_parquet_types(tmp_path):
     columns = {
         "count": pa.array([1, None]),
@@ -96,7 +109,7 @@ def test_numbers_stored_as_text_in_parquet_are_not_categories(tmp_path):
     pd.DataFrame({"size": ["1.5", "2", "NA"]}).to_parquet(tmp_path / "a.parquet")
     table = read_files(str(tmp_path), ReadOptions())
     with pytest.raises(InputError, match="--number size"):
-        check_text(summarise(table.frame, table.columns), table.columns, table.label)
+        check_text_columns(table, summarise(table.frame, table.columns))
     np.testing.assert_array_equal(read(tmp_path, number=("size",))["size"], [1.5, 2, np.nan])
 
 
