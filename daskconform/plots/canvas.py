@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from daskconform.errors import InputError
 from daskconform.plots.text import literal
@@ -46,12 +47,18 @@ class StandaloneFigure(Figure):
 
 def columns_for(labels: list[str], inches: float) -> int:
     """The number of columns that gives a legend of this width the fewest rows."""
-    lengths = np.array([len(label) + 8 for label in labels])  # the mark and the gaps take about 8 letters
+    lengths = np.array([max(map(len, label.split("\n"))) + 8 for label in labels])  # 8 for the mark and the gaps
     for rows in range(1, len(labels)):
         columns = math.ceil(len(labels) / rows)
         if sum(part.max() for part in np.array_split(lengths, columns)) <= LETTERS_PER_INCH * inches:
             return columns
     return 1
+
+
+def _widest(texts: Iterable[Text]) -> float:
+    """Roughly how many inches the longest line of these takes."""
+    sizes = (len(line) * float(text.get_fontsize()) for text in texts for line in text.get_text().splitlines())
+    return max(sizes, default=0) / 130
 
 
 class Canvas:
@@ -76,6 +83,7 @@ class Canvas:
         self.axes = [figure.add_subplot(grid[place]) for place in range(panels)]
         for panel in self.axes:
             panel.spines[["top", "right"]].set_visible(False)
+            panel.ticklabel_format(scilimits=(-5, 8), useOffset=False)
 
     def key(self, label: str, artist: Artist | tuple[Artist, ...] | None) -> None:
         """Explain a mark in the legend, if it was drawn."""
@@ -89,10 +97,18 @@ class Canvas:
             if panel is self.axes[0] or place is None or place.is_first_col():
                 panel.set_ylabel(label)
 
+    def share_y(self) -> None:
+        """Give the panels one vertical scale, with its numbers once for each row of panels."""
+        for panel in self.axes[1:]:
+            panel.sharey(self.axes[0])
+            place = panel.get_subplotspec()
+            panel.tick_params(which="both", labelleft=place is None or place.is_first_col())
+        self.axes[0].autoscale(axis="y")
+
     def _make_room(self, figure: Figure) -> None:
-        """Widen the figure for long names down its side, and wrap those above and below narrow panels."""
-        longest = max((len(label.get_text()) for label in self.axes[0].get_yticklabels()), default=0)
-        figure.set_figwidth(figure.get_figwidth() + max(longest - 16, 0) / 13)
+        """Widen the figure for long names down its sides, and wrap those above and below narrow panels."""
+        inches = _widest(self.axes[0].get_yticklabels()) + _widest(self.axes[0].texts)
+        figure.set_figwidth(figure.get_figwidth() + max(inches - 2.4, 0))
         for panel in self.axes if len(self.axes) > 1 else []:
             for text in panel.title, panel.xaxis.label:
                 text.set_text(textwrap.fill(text.get_text(), 34))

@@ -7,10 +7,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from daskconform.data.types import VectorLike
-from daskconform.plots.bands import MOST_ROWS, as_numbers, draw_band
+from daskconform.plots.bands import MOST_ROWS, as_numbers, draw_band, rows_note, scale_y
 from daskconform.plots.canvas import INK, SERIES, AxesLike, Canvas
-from daskconform.plots.marks import dots, limits_of
-from daskconform.plots.rows import Sample, along, labels_of, place_rows, title_of
+from daskconform.plots.marks import dots
+from daskconform.plots.rows import Sample, along, evenly, labels_of, place_rows, title_of
 from daskconform.plots.text import method_name, name, score_note, share_shown
 
 MOST_BANDS = 4
@@ -26,19 +26,20 @@ def plot_distribution(
     if across is None and sample.total <= len(SERIES):
         _draw_curves(canvas, part, as_numbers(truth))
         canvas.axes[0].set(xlabel=label, ylabel="Probability of a value up to this", ylim=(0, 1))
+        count = sample.total
     else:
         band, names = _between_quantiles(part)
         places = place_rows(canvas.axes[0], across, part.prediction.values, "prediction")
-        limits = limits_of(as_numbers(truth), part.prediction, part.quantiles)
-        draw_band(canvas, canvas.axes[0], band, places, as_numbers(truth), limits, names)
+        limits = scale_y(canvas, result, as_numbers(truth), part.prediction, part.quantiles)
+        count = draw_band(canvas, canvas.axes[0], band, places, as_numbers(truth), limits, names, across)
         canvas.label_y(label)
-    return canvas.finish(method_name(result), score_note(result), sample.note)
+    return canvas.finish(method_name(result), score_note(result), rows_note({count}, sample.total))
 
 
 def _between_quantiles(result: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     """Bands from the least level to the greatest, the second to the last but one, and so on; and their names."""
     levels, quantiles = result.level.values, result.quantiles.transpose("row", "level").values
-    lows = np.unique(np.linspace(0, max(len(levels) // 2 - 1, 0), MOST_BANDS).round().astype(int))
+    lows = evenly(max(len(levels) // 2, 1), MOST_BANDS)
     ends = {"lower": (("row", "alpha"), quantiles[:, lows]), "upper": (("row", "alpha"), quantiles[:, -1 - lows])}
     band = xr.Dataset({"prediction": ("row", result.prediction.values), **ends}, {"alpha": lows})
     return band, [f"{100 * levels[low]:.6g}% to {100 * levels[-1 - low]:.6g}% quantiles" for low in lows]
@@ -63,7 +64,7 @@ def plot_calibration(result: xr.Dataset, ax: AxesLike = None) -> Figure:
     """From `evaluate`: the share of y up to each quantile, and the pinball loss, against the level."""
     result, canvas = along(result.compute(), "level").sortby("level"), Canvas(ax, 2)
     groups = labels_of(result, "group") if "group" in result.dims else [None]
-    for k, place in enumerate(np.linspace(0, len(groups) - 1, min(len(groups), len(SERIES))).round().astype(int)):
+    for k, place in enumerate(evenly(len(groups), len(SERIES))):
         part = result.isel(group=place, missing_dims="ignore")
         for panel, measure in zip(canvas.axes, (part.coverage, part.pinball_loss), strict=True):
             panel.plot(part.level, measure, color=SERIES[k], linewidth=1)

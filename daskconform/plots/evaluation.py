@@ -6,16 +6,25 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from scipy.stats import beta
 
 from daskconform.errors import InputError
 from daskconform.plots.canvas import INK, SERIES, AxesLike, Canvas
 from daskconform.plots.marks import bars, dots, limits_of, open_ends
-from daskconform.plots.rows import MOST_NAMED, along, labels_of
+from daskconform.plots.rows import MOST_NAMED, along, names_of
 from daskconform.plots.sweeps import Sweep
-from daskconform.plots.text import alpha_of, method_name, name, name_ticks, score_note, share_shown
+from daskconform.plots.text import (
+    alpha_of,
+    date_ticks,
+    lines_for,
+    method_name,
+    name,
+    name_ticks,
+    score_note,
+    share_shown,
+)
 
 MEASURES = {"coverage": "Coverage", "width": "Mean width", "set_size": "Mean size of a set", "power": "Power"}
 DIMENSIONS = ("model", "group", "alpha")
@@ -48,25 +57,23 @@ def plot_evaluation(result: xr.Dataset, ax: AxesLike = None, x: str | None = Non
     series, count = split_series(result, main, sweep)
     measures = MEASURES | ({"mean_absolute_error": "Mean absolute error"} if main == "model" else {})
     measures = {key: title for key, title in measures.items() if key in result}
-    height = 4.0 if sweep else 2.4 + result.sizes[main] * (0.16 + 0.06 * len(series))
+    names = [] if sweep else names_of(result, main)
+    height = 4.0 if sweep else 2.4 + len(names) * (0.16 * lines_for(names) + 0.06 * len(series))
     canvas = Canvas(ax, len(measures), height)
     for panel, (measure, title) in zip(canvas.axes, measures.items(), strict=True):
         draw_measure(canvas, panel, series, measure, sweep)
         if sweep:
-            (_set_time_axis if periods else Sweep.set_axis)(sweep, panel)
-            panel.set_ylabel(title)
+            if periods:
+                date_ticks(panel.xaxis)
+            else:
+                sweep.set_axis(panel)
+            panel.set(xlabel=name(sweep.title), ylabel=title)
         else:
-            names = labels_of(result, main)
-            name_ticks(panel.yaxis, range(len(names)), names)
+            name_ticks(panel.yaxis, range(len(names)), names, fold=True)
             panel.set(xlabel=title, ylim=(len(names) - 0.5, -0.5))
             panel.tick_params(labelleft=panel is canvas.axes[0])
     notes = score_note(result), note, share_shown(len(series), count, "series")
     return canvas.finish(method_name(result, "evaluated"), *notes)
-
-
-def _set_time_axis(sweep: Sweep, ax: Axes) -> None:
-    ticks = AutoDateLocator(minticks=2, maxticks=6)
-    ax.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks), label_text=sweep.title)
 
 
 def split_series(result: xr.Dataset, main: str, sweep: Sweep | None) -> tuple[NamedSeries, int]:
@@ -74,7 +81,7 @@ def split_series(result: xr.Dataset, main: str, sweep: Sweep | None) -> tuple[Na
     places = sweep.places if sweep else np.arange(result.sizes[main])
     curves = (sweep.curves if sweep else {}) or {"": np.arange(len(places))}
     others = [own for own in DIMENSIONS if own in result.dims and own != main]
-    choices = [list(enumerate(labels_of(result, own))) for own in others]
+    choices = [list(enumerate(names_of(result, own))) for own in others]
     series: NamedSeries = {}
     for curve, *picks in itertools.islice(itertools.product(curves, *choices), len(SERIES)):
         words = [f"{own}={name(label)}".removeprefix("model=") for own, (_, label) in zip(others, picks, strict=True)]

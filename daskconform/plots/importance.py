@@ -25,6 +25,7 @@ def list_variables(ax: Axes, shown: xr.Dataset, column: list[str], heading: str)
     name_ticks(ax.yaxis, range(len(names)), names)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
+    ax.locator_params(axis="x", nbins=6)
     ax.set_ylabel("Column" if names and all(isinstance(own, int) for own in names) else "")
     ax.axvline(0, color=INK, linewidth=0.8, zorder=1)
     if not names:
@@ -32,8 +33,9 @@ def list_variables(ax: Axes, shown: xr.Dataset, column: list[str], heading: str)
         ax.set_xlim(-1, 1)
         return
     style: dict[str, Any] = {"xytext": (8, 0), "textcoords": "offset points", "fontsize": "small", "usetex": False}
+    smaller: dict[str, Any] = {"fontsize": 0.85 * float(ax.get_yticklabels()[0].get_fontsize()), "va": "center"}
     for place, (figure, mark) in enumerate(zip(column, _masking_marks(shown), strict=True)):
-        literal(ax.annotate(figure + mark, (1, place), xycoords=("axes fraction", "data"), va="center", **style))
+        literal(ax.annotate(figure + mark, (1, place), xycoords=("axes fraction", "data"), **style | smaller))
     ax.annotate(heading, (1, 1), xycoords="axes fraction", va="bottom", fontstyle="italic", **style)
 
 
@@ -41,7 +43,7 @@ def _masking_marks(shown: xr.Dataset) -> list[str]:
     if "may_be_masked" not in shown:  # as in the stores of version 0.1
         return [""] * shown.sizes["variable"]
     pairs = zip(np.ravel(shown.may_be_masked), np.ravel(shown.correlated_with), strict=True)
-    return [f"  † {name(partner)}" if masked else "" for masked, partner in pairs]
+    return [f"  † {name(partner, 32)}" if masked else "" for masked, partner in pairs]
 
 
 def masking_note(shown: xr.Dataset) -> str:
@@ -69,11 +71,13 @@ def plot_importance(result: xr.Dataset, ax: Axes | None = None, top: int = 30) -
     corrected = result.attrs.get("correction") != "none"
     positive, fitted = lower > 0, ~np.isnan(estimate)
     order = np.lexsort((-np.nan_to_num(estimate).sum(axis=1), -positive.sum(axis=1)))[:top]
-    canvas = Canvas(ax, height=1.9 + max(len(order), 3) * min(0.2 + 0.015 * repeats, 0.4))
+    lines = max(len(order), 3)
+    pitch = np.clip(8 / lines, 0.09, 0.2)  # in inches: a hundred variables fit on a page
+    canvas = Canvas(ax, height=1.9 + lines * pitch * min(1 + 0.075 * repeats, 2))
     (panel,) = canvas.axes
     limits = limits_of(0, estimate[order], lower[order], upper[order])
     places = np.arange(len(order))[:, None] + 0.7 * ((np.arange(repeats) + 0.5) / repeats - 0.5)
-    size = max(5 / np.sqrt(repeats), 2)
+    size = max(min(5, 35 * pitch) / np.sqrt(repeats), 2)
     for chosen, colour, fill, words in (positive, BLUE, BLUE, "above"), (~positive, GREY, "w", "not above"):
         shown, layer = (chosen & fitted)[order], 3 if chosen is positive else 2
         at, ends = places[shown], (lower[order][shown], upper[order][shown])

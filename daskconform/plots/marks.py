@@ -23,6 +23,12 @@ def limits_of(*values: ArrayLike | None) -> tuple[float, float]:
     return float(low - margin), float(high + margin)
 
 
+def broken(gaps: np.ndarray, places: np.ndarray, *curves: np.ndarray) -> list[np.ndarray]:
+    """Places and curves along them, with a NaN that breaks each curve after the points that ``gaps`` marks."""
+    after = np.flatnonzero(gaps)
+    return [np.insert(places, after + 1, places[after]), *(np.insert(curve, after + 1, np.nan) for curve in curves)]
+
+
 def dots(ax: Axes, points: Any, marker: str = "o", size: float = 4, **style: Any) -> Artist | None:
     """Draw points, given as a pair of x and y. Thousands become an image, which keeps a PDF small."""
     x, y = points

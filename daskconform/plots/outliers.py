@@ -15,17 +15,22 @@ _RULES = {"fdr": "a false discovery rate", "bonferroni": "a family-wise error ra
 
 
 def plot_outliers(result: xr.Dataset, ax: AxesLike = None, y: VectorLike | None = None) -> Figure:
-    """Sorted p-values on logarithmic axes. ``y`` marks the rows that are truly outliers."""
+    """Sorted p-values on logarithmic axes. Given which rows are truly outliers, those and the rest are sorted apart."""
     sample, canvas = Sample(result, MOST_ROWS), Canvas(ax)
     (panel,), order = canvas.axes, np.argsort(sample.result.p_value.values, kind="stable")
     p_values, flagged = sample.result.p_value.values[order], sample.result.is_outlier.values[order]
-    shares = np.arange(1, len(order) + 1) / len(order)
-    canvas.key("if all rows were usual", panel.plot(shares, shares, color=GREY, linestyle="--", linewidth=1)[0])
-    for label, own, colour in [("flagged", flagged, RED), ("not flagged", ~flagged, BLUE)]:
-        canvas.key(f"{label} ({own.sum():,})", dots(panel, (shares[own], p_values[own]), "o", 3.5, color=colour, mew=0))
-    if (truth := sample.column(y, "y")) is not None:
-        wrong = flagged != truth.to_numpy(dtype=bool)[order]
-        canvas.key("wrongly so", dots(panel, (shares[wrong], p_values[wrong]), "x", 5, color=INK, mew=0.7))
-    panel.set(xscale="log", yscale="log", xlabel="Share of new rows, most unusual first", ylabel="Conformal p-value")
+    truth = sample.column(y, "y")
+    odd = np.zeros_like(flagged) if truth is None else truth.to_numpy(dtype=bool)[order]
+    diagonal = [1 / len(order), 1]
+    canvas.key("expected of usual rows", panel.plot(diagonal, diagonal, color=GREY, linestyle="--", linewidth=1)[0])
+    for kind, rows, marker in ("usual rows", ~odd, "o"), ("true outliers", odd, "^"):
+        shares = np.cumsum(rows) / max(rows.sum(), 1)
+        for label, own, colour in ("flagged", flagged, RED), ("not flagged", ~flagged, BLUE):
+            mark = dots(panel, (shares[rows & own], p_values[rows & own]), marker, 4, color=colour, mew=0)
+            canvas.key(f"{label} ({own.sum():,})", mark)
+        if truth is not None and rows.any():
+            label = f"{kind} ({(rows & flagged).sum():,} of {rows.sum():,} flagged)"
+            canvas.key(label, dots(panel, ([np.nan], [np.nan]), marker, color=INK, mfc="w"))
+    panel.set(xscale="log", yscale="log", xlabel="Share of rows, most unusual first", ylabel="Conformal p-value")
     rule = _RULES.get(result.attrs.get("correction", ""))
     return canvas.finish(method_name(result), f"Flagged at {rule} of {result.alpha:g}" if rule else "", sample.note)

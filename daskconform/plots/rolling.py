@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from daskconform.data.types import VectorLike
 from daskconform.errors import InputError
-from daskconform.plots.bands import as_numbers
-from daskconform.plots.canvas import BLUE, GREY, INK, RED, SERIES, AxesLike, Canvas
-from daskconform.plots.marks import dots, limits_of
-from daskconform.plots.rows import Sample, along, place_rows, title_of
+from daskconform.plots.bands import as_numbers, draw_truth, levels_of
+from daskconform.plots.canvas import BLUE, GREY, SERIES, AxesLike, Canvas
+from daskconform.plots.marks import broken, limits_of
+from daskconform.plots.rows import Sample, along, evenly, place_rows, title_of
 from daskconform.plots.text import alpha_of, interval_name, method_name, name, score_note, share_shown
 
 MOST_ROWS = 200_000
@@ -31,8 +31,10 @@ def plot_rolling(result: xr.Dataset, ax: AxesLike = None, y: VectorLike | None =
         if "series" in result.coords
         else []
     )
-    chosen = list(np.array(labels)[np.linspace(0, len(labels) - 1, min(len(labels), MOST_SERIES)).round().astype(int)])
-    canvas = Canvas(ax, max(len(chosen), 1) + (y is not None), columns=2 if len(chosen) > 2 else 1)
+    chosen = list(np.array(labels)[evenly(len(labels), MOST_SERIES)])
+    canvas = Canvas(
+        ax, max(len(chosen), 1) + (y is not None), 4.2 if y is None else 6.4, columns=2 if len(chosen) > 2 else 1
+    )
     shortened = False
     for panel, label in zip(canvas.axes, chosen or [None], strict=False):
         sample = Sample(
@@ -42,6 +44,8 @@ def plot_rolling(result: xr.Dataset, ax: AxesLike = None, y: VectorLike | None =
         panel.set_title("" if label is None else name(label), fontsize="medium")
     if y is not None:
         _draw_coverage(canvas, canvas.axes[-1], everything, as_numbers(everything.column(y, "y")))
+        if len(canvas.axes) == 2 and not shortened:
+            canvas.axes[1].set_xlim(canvas.axes[0].get_xlim())
     notes = share_shown(len(chosen), len(labels), "series"), f"The band's last {MOST_STEPS} steps" * shortened
     return canvas.finish(method_name(result), score_note(result), "; ".join(filter(None, [*notes, everything.note])))
 
@@ -55,9 +59,10 @@ def _labels(result: xr.Dataset, coordinate: str) -> pd.Series:
     return pd.Series(index, name=str(values.attrs.get("long_name", coordinate)).capitalize())
 
 
-def _levels(band: xr.Dataset) -> list[xr.Dataset]:
-    """The band at each error rate, widest first."""
-    return [band.isel(alpha=k) for k in np.argsort(band.alpha.values)] if "alpha" in band.dims else [band]
+def _long_gaps(times: np.ndarray) -> np.ndarray:
+    """Which steps between sorted times are so long that a band across them would be invented."""
+    steps = np.diff(times).astype(float)
+    return steps > (10 * np.quantile(steps[steps > 0], 0.9) if steps.any() else 0)
 
 
 def _draw_latest(canvas: Canvas, ax: Axes, sample: Sample, truth: pd.Series | None) -> bool:
@@ -67,17 +72,15 @@ def _draw_latest(canvas: Canvas, ax: Axes, sample: Sample, truth: pd.Series | No
     rows = np.argsort(steps, kind="stable")
     rows = rows[steps[rows] > steps.max() - MOST_STEPS]
     band, values = sample.result.isel(row=rows), as_numbers(None if truth is None else truth.iloc[rows])
-    places, levels = place_rows(ax, times.iloc[rows], steps[rows], "time"), _levels(band)
+    places, levels = place_rows(ax, times.iloc[rows], steps[rows], "time"), levels_of(band)
+    gaps = _long_gaps(places)
     ax.set_ylim(limits := limits_of(values, *(band[field] for field in band)))
     for depth, level in zip(np.linspace(0.25, 0.4, len(levels)), levels, strict=True):
-        ends = np.clip([level.lower.values, level.upper.values], *limits)
-        canvas.key(interval_name(level), ax.fill_between(places, *ends, color=BLUE, alpha=depth, linewidth=0))
-    canvas.key("prediction", ax.plot(places, band.prediction.values, color=BLUE, linewidth=1)[0])
+        at, low, high = broken(gaps, places, *np.clip([level.lower.values, level.upper.values], *limits))
+        canvas.key(interval_name(level), ax.fill_between(at, low, high, color=BLUE, alpha=depth, linewidth=0))
+    canvas.key("prediction", ax.plot(*broken(gaps, places, band.prediction.values), color=BLUE, linewidth=1)[0])
     if values is not None:
-        missed = (values < levels[0].lower.values) | (values > levels[0].upper.values)
-        canvas.key("true value", dots(ax, (places[~missed], values[~missed]), "o", 2.2, color=INK, mew=0))
-        outside = dots(ax, (places[missed], values[missed]), "x", 4, color=RED, mew=0.9)
-        canvas.key(f"outside the {interval_name(levels[0])}", outside)
+        draw_truth(canvas, ax, levels[0], places, values, 2.4, interval_name(levels[0]))
     ax.set_ylabel(title_of(truth, name(band.attrs.get("target", "y"))))
     return bool(steps.max() > MOST_STEPS)
 
@@ -85,7 +88,7 @@ def _draw_latest(canvas: Canvas, ax: Axes, sample: Sample, truth: pd.Series | No
 def _draw_coverage(canvas: Canvas, ax: Axes, sample: Sample, values: np.ndarray | None) -> None:
     """The share of rows covered, over all series, in a window of the latest steps."""
     times = _labels(sample.result, "time")
-    for colour, level in zip(SERIES, _levels(sample.result), strict=False):
+    for colour, level in zip(SERIES, levels_of(sample.result), strict=False):
         banded = level.lower.notnull().values
         covered = pd.Series((level.lower.values <= values) & (values <= level.upper.values))[banded]
         by_step = covered.groupby(times[banded]).agg(["sum", "size"])
@@ -96,4 +99,5 @@ def _draw_coverage(canvas: Canvas, ax: Axes, sample: Sample, values: np.ndarray 
         if (alpha := alpha_of(level)) is not None:
             canvas.key("target coverage", ax.axhline(1 - alpha, color=GREY, linestyle="--", linewidth=1))
     ax.set(ylabel="Coverage", ylim=(min(ax.get_ylim()[0], 0.75), 1.0))
-    ax.set_title(f"Running coverage over {window:,} step{'s' * (window > 1)}", fontsize="medium")
+    pooled = " of all series" * ("series" in sample.result.coords)
+    ax.set_title(f"Running coverage{pooled} over {window:,} step{'s' * (window > 1)}", fontsize="medium")

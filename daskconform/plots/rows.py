@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from scipy import sparse
 
 from daskconform.data.pairing import check_order
 from daskconform.errors import InputError
-from daskconform.plots.text import name, name_ticks, share_shown
+from daskconform.plots.model_names import short_names
+from daskconform.plots.text import date_ticks, name, name_ticks, share_shown, whole_ticks
 
 MOST_NAMED = 30
+MOST_PANELS = 6
 
 
 def along(result: xr.Dataset, dimension: str) -> xr.Dataset:
@@ -27,12 +28,31 @@ def labels_of(result: xr.Dataset, dimension: str) -> list[Any]:
     return pd.Index(result[dimension].values).tolist()
 
 
-def facets(result: xr.Dataset, dimension: str, most: int = 6) -> tuple[dict[str, xr.Dataset], str]:
+def names_of(result: xr.Dataset, dimension: str) -> list[Any]:
+    """The labels along a dimension as a picture shows them, which for models is shortened."""
+    labels = labels_of(result, dimension)
+    return short_names(labels) if dimension == "model" else labels
+
+
+def evenly(total: int, most: int) -> np.ndarray:
+    """At most ``most`` of ``total`` positions, evenly spaced from the first to the last."""
+    return np.linspace(0, total - 1, min(most, total)).round().astype(int)
+
+
+def at_random(total: int, most: int) -> np.ndarray:
+    """At most ``most`` of ``total`` positions, in order, and always the same ones.
+
+    Every k-th would be simpler, but would hide whole groups of a periodic table.
+    """
+    return np.sort(np.random.default_rng(0).choice(total, min(most, total), replace=False))
+
+
+def facets(result: xr.Dataset, dimension: str) -> tuple[dict[str, xr.Dataset], str]:
     """Titled parts of a result, evenly spaced along a dimension that it may have, and a note on the rest."""
     if dimension not in result.dims:
         return {"": result}, ""
-    total, labels = result.sizes[dimension], labels_of(result, dimension)
-    places = np.linspace(0, total - 1, min(most, total)).round().astype(int)
+    total, labels = result.sizes[dimension], names_of(result, dimension)
+    places = evenly(total, MOST_PANELS)
     parts = {str(labels[place]): result.isel({dimension: place}) for place in places}
     return parts, share_shown(len(places), total, f"{dimension}s")
 
@@ -55,9 +75,8 @@ class Sample:
     def __init__(self, result: xr.Dataset, most: int, among: np.ndarray | None = None) -> None:
         result = along(result, "row")
         self.total, self.index = result.sizes["row"], result.indexes.get("row")
-        # Every k-th row would be simpler, but would hide whole groups of a periodic table.
         count = self.total if among is None else len(among)
-        drawn = np.sort(np.random.default_rng(0).choice(count, min(most, count), replace=False))
+        drawn = at_random(count, most)
         self.positions = drawn if among is None else among[drawn]
         self.note = share_shown(len(drawn), count, "rows, drawn at random")
         self.result = (result.isel(row=self.positions) if len(drawn) < self.total else result).compute()
@@ -112,10 +131,11 @@ def place_rows(ax: Axes, x: pd.Series | None, key: np.ndarray, key_name: str) ->
         return rank.to_numpy()
     ax.set_xlabel(title_of(x, "x"))
     if x.dtype.kind in "iuf":
+        if (x.dropna() % 1 == 0).all():
+            whole_ticks(ax.xaxis)
         return x.to_numpy(dtype=float, na_value=np.nan)
     if x.dtype.kind == "M":
-        dates = AutoDateLocator(minticks=3, maxticks=7)
-        ax.xaxis.set(major_locator=dates, major_formatter=ConciseDateFormatter(dates))
+        date_ticks(ax.xaxis)
         return x.dt.tz_localize(None).to_numpy()
     codes, levels = pd.factorize(x, sort=True, use_na_sentinel=False)
     named = np.arange(0, len(levels), len(levels) // MOST_NAMED + 1)

@@ -1,6 +1,7 @@
 """Words on a picture. Users' names stay text: never mathematics, never TeX."""
 
 import os
+import textwrap
 from collections.abc import Collection
 from functools import cache
 
@@ -8,26 +9,14 @@ import numpy as np
 import xarray as xr
 from matplotlib import font_manager
 from matplotlib.axis import Axis, XAxis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 
-LONGEST_NAME = 64
-METHODS = {
-    "split_conformal": "Split conformal prediction",
-    "full_conformal": "Full conformal prediction",
-    "in_sample_conformal": "In-sample conformal prediction",
-    "rolling_conformal": "Rolling conformal prediction",
-    "conformal_outliers": "Conformal outlier detection",
-    "cv_plus": "CV+ prediction",
-    "conformal_distribution": "Conformal predictive distribution",
-    "conformal_sets": "Conformal prediction sets",
-    "loco": "Leave-one-covariate-out importance",
-    "local_loco": "Local leave-one-covariate-out importance",
-    "variance_importance": "Variance importance",
-    "cvc": "Cross-validation with confidence",
-    "cvc_from_losses": "Cross-validation with confidence",
-}
+from daskconform.analysis.titles import TITLES
 
+LONGEST_NAME = 64
 SCORES = {
     "absolute": "Absolute residuals",
     "normalized": "Normalized residuals",
@@ -60,31 +49,78 @@ def literal(*texts: Text) -> None:
         text.set_fontfamily([*text.get_fontfamily(), *sorted(filter(None, others))])
 
 
-def name(value: object) -> str:
+def name(value: object, longest: int = LONGEST_NAME) -> str:
     """A label on one line, with the middle of a long one left out."""
     words = " ".join((f"{value:.6g}" if isinstance(value, float) else str(value)).split())
-    half = LONGEST_NAME // 2
-    return words if len(words) <= LONGEST_NAME else f"{words[: half - 1]}…{words[-half:]}"
+    half = longest // 2
+    return words if len(words) <= longest else f"{words[: half - 1]}…{words[-half:]}"
 
 
-def name_ticks(axis: Axis, places: ArrayLike, values: Collection[object]) -> None:
-    """Put users' names along an axis, slanted where they would collide."""
-    labels = [name(value) for value in values]
+def folded(value: object, width: int = 48) -> str:
+    """A label on about three lines at most, with the middle of a longer one left out."""
+    return textwrap.fill(name(value, 3 * width - 12), width)
+
+
+def lines_for(values: Collection[object]) -> int:
+    """The most lines that any of these labels is folded into."""
+    return max(folded(value).count("\n") + 1 for value in values)
+
+
+def inches_along(axis: Axis) -> float:
+    """An axis's length, which is rough until the figure has been laid out."""
+    box = axis.axes.bbox
+    return float((box.width if isinstance(axis, XAxis) else box.height) / axis.axes.figure.dpi)
+
+
+def name_ticks(axis: Axis, places: ArrayLike, values: Collection[object], fold: bool = False) -> None:
+    """Put users' names along an axis. Where they would collide they are slanted, or down the side made smaller."""
+    shorten = folded if fold else name
+    labels = [shorten(value) for value in values]
     if len(set(labels)) < len(set(map(str, values))) and all("…" in label for label in labels):
         # Shortening hid what tells them apart, so leave out their common start instead.
         shared = len(os.path.commonprefix(list(map(str, values))))  # noqa: RUF071 (they are no paths)
         start = max(shared - LONGEST_NAME // 4, 0)
-        labels = [name("…" * (start > 0) + str(value)[start:]) for value in values]
+        labels = [shorten("…" * (start > 0) + str(value)[start:]) for value in values]
     axis.set_ticks(places, labels)
-    literal(*axis.get_ticklabels())
-    if isinstance(axis, XAxis) and len(labels) * max(map(len, labels), default=0) > 40:
-        for label in axis.get_ticklabels():
-            label.set(rotation=40, horizontalalignment="right", rotation_mode="anchor")
+    texts = axis.get_ticklabels()
+    literal(*texts)
+    if not texts:
+        return
+    room, size = 72 * inches_along(axis) / len(labels), float(texts[0].get_fontsize())  # both in points
+    if not isinstance(axis, XAxis):
+        axis.set_tick_params(labelsize=min(size, 0.95 * room / max(label.count("\n") + 1 for label in labels)))
+    elif 0.65 * size * max(map(len, labels)) > room:
+        axis.set_tick_params(labelsize=min(size, 0.7 * room))
+        for text in texts:
+            text.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
+
+
+def date_ticks(axis: XAxis) -> None:
+    """Mark times along an axis: days with their month, and months with their year."""
+    # With a narrower range of counts, some spans of days have no step that fits.
+    ticks = AutoDateLocator(minticks=3, maxticks=8) if inches_along(axis) > 4 else AutoDateLocator(None, 2, 6)
+    formats = ["%Y", "%b\n%Y", "%d\n%b", "%H:%M", "%H:%M", "%S.%f"]
+    firsts = ["", "%b\n%Y", "%d\n%b", "%d\n%b", "%H:%M", "%H:%M"]
+    offsets = ["", "", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y %H:%M"]
+    axis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks, None, formats, offsets, firsts))
+
+
+def whole_ticks(axis: XAxis) -> None:
+    """Mark only whole numbers along an axis, as for years or depths."""
+    count = int(np.clip(2.2 * inches_along(axis), 4, 10))
+    axis.set_major_locator(MaxNLocator(count, integer=True, steps=[1, 2, 5, 10]))
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Mark a short logarithmic axis at 1, 2, 5, 10 and so on: powers of ten are too few, and all multiples collide."""
+    axis.set_major_locator(LogLocator(subs=[1, 2, 5]))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def method_name(result: xr.Dataset, attribute: str = "method") -> str:
     """The title of a result's picture."""
-    return METHODS.get(result.attrs.get(attribute, ""), "")
+    return TITLES.get(result.attrs.get(attribute, ""), "")
 
 
 def score_note(result: xr.Dataset) -> str:

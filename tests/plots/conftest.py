@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.transforms import Bbox
 
 
 @pytest.fixture(scope="package")
@@ -29,3 +30,16 @@ def points():
 def segments():
     """The function that gives a panel's bars, each as its two ends."""
     return lambda ax: np.array([ends for own in ax.collections for ends in getattr(own, "get_segments", list)()])
+
+
+@pytest.fixture
+def collide():
+    """The function that says whether any two of these texts overlap, once their figure is drawn."""
+
+    def overlap(figure, texts):
+        figure.draw_without_rendering()
+        boxes = [text.get_window_extent() for text in texts()]
+        assert len(boxes) > 1
+        return any(Bbox.intersection(a, b) is not None for k, a in enumerate(boxes) for b in boxes[:k])
+
+    return overlap

@@ -2,9 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.colors import same_color
+from matplotlib.figure import Figure
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import daskconform as dc
+from daskconform.plots.model_names import short_names
 
 PENALTIES = np.geomspace(3, 0.003, 8)
 
@@ -54,7 +59,7 @@ def test_a_few_models_are_listed_with_the_failed_ones_last(rows, legend):
 def test_subsets_stand_at_their_size_with_no_curve(rows, points):
     X = rows[0].assign(e=rows[0].c ** 2)
     (ax,) = dc.plot(dc.cvc(dc.subsets(LinearRegression(), X.columns), X, rows[1], random_state=0)).axes
-    assert (ax.get_xlabel(), points(ax, "s")[0, 0], curves(ax)) == ("size", 2, [])
+    assert (ax.get_xlabel(), points(ax, "s")[0, 0], curves(ax)) == ("Number of columns in the subset", 2, [])
 
 
 def test_a_hundred_thousand_models_take_a_few_artists(points):
@@ -102,3 +107,66 @@ def test_long_labels_that_differ_only_in_the_middle_stay_distinct():
     (ax,) = dc.plot(dc.cvc_from_losses(losses, random_state=0)).axes
     for label, alpha in zip(ax.get_yticklabels(), (1, 2), strict=True):
         assert f"alpha={alpha}" in label.get_text() and len(label.get_text()) <= 64
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"Ridge(alpha=1, tol=0.1)": "Ridge(alpha=1, tol=0.1)", "Lasso()": "Lasso()"},
+        {
+            "Scale() > Boost(rate=0.1, sizes=(8, 8), jobs=1, verbose=-1)": "Boost(sizes=(8, 8))",
+            "Scale() > Boost(rate=0.1, sizes=(4,), jobs=1, verbose=-1)": "Boost(sizes=(4,))",
+            "Scale() > Spline(degree=2) > Ridge(alpha=1)": "Spline > Ridge",
+            "my model (tuned)": "my model (tuned)",
+        },
+        {
+            "Logged(regressor=Ridge(alpha=1), func=log, regressor__tol=1)": "Ridge(tol=1)",
+            "Logged(regressor=Ridge(alpha=1), func=log, regressor__tol=2)": "Ridge(tol=2)",
+            "Logged(regressor=Lasso(alpha=1), func=log)": "Lasso",
+            "Logged(regressor=Lasso(alpha=1), func=log) #2": "Lasso #2",
+        },
+        {
+            "Scale() > Ridge(alpha=2) on [f(x), a=b, area (m2)]": "Ridge on [f(x), a=b, area (m2)]",
+            "Scale() > Ridge(alpha=2) on []": "Ridge on []",
+        },
+        {label: label for label in ("SeasonalAutoregression(1, 0, 0, 12, True)", "SeasonalAutoregression(2, 0)")},
+    ],
+    ids=["short", "pipelines", "nested", "subsets", "no settings to go by"],
+)
+def test_long_labels_keep_what_varies(names):
+    assert short_names(list(names)) == list(names.values())
+
+
+def test_listed_subsets_show_every_column(rows, legend):
+    X = rows[0].add_prefix("the mean fractal dimension ")
+    result = dc.cvc(dc.subsets(make_pipeline(StandardScaler(), Ridge()), X.columns), X, rows[1], random_state=0)
+    figure = dc.plot(result)
+    shown = [label.get_text().replace("\n", " ") for label in figure.axes[0].get_yticklabels()]
+    assert shown == [label.replace("StandardScaler() > Ridge()", "Ridge") for label in result.model.values]
+    assert f"simplest: Ridge on [{X.columns[0]}, {X.columns[1]}]" in legend(figure)
+
+
+def test_families_get_a_panel_each_or_on_one_axes_a_colour_each(rows):
+    penalties = np.geomspace(0.01, 10, 16)
+    lassos = dc.grid(make_pipeline(StandardScaler(), Lasso()), lasso__alpha=penalties)
+    ridges = dc.grid(make_pipeline(StandardScaler(), Ridge()), ridge__alpha=100 * penalties)
+    result = dc.cvc(lassos + ridges, *rows, random_state=0)
+    losses = dict(zip(["Lasso", "Ridge"], result.mean_loss.values.reshape(2, 16), strict=True))
+
+    panels = dc.plot(result).axes
+    assert [(ax.get_title(), ax.get_xlabel()) for ax in panels] == [(own, f"{own.lower()}__alpha") for own in losses]
+    for ax in panels:
+        np.testing.assert_array_equal(curves(ax)[0][:, 1], losses[ax.get_title()])
+        assert ax.get_ylim()[0] < result.mean_loss.min() < result.mean_loss.max() < ax.get_ylim()[1]
+
+    (ax,) = dc.plot(result, ax=Figure().subplots()).axes
+    for text, patch in zip(ax.get_legend().texts[:2], ax.get_legend().get_patches(), strict=True):
+        own = [line.get_ydata() for line in ax.lines if same_color(line.get_color(), patch.get_facecolor())]
+        assert set(np.concatenate(own)) == set(losses[text.get_text()])
+
+
+def test_many_curves_are_graded_by_their_parameter(rows, legend):
+    ratios = np.random.default_rng(0).permutation(np.arange(1, 11) / 10)
+    figure = dc.plot(dc.cvc(dc.grid(ElasticNet(), alpha=np.geomspace(1, 9, 11), l1_ratio=ratios), *rows))
+    assert len(curves(figure.axes[0])) == 10
+    assert legend(figure)[1:5] == ["l1_ratio=0.1", "l1_ratio=0.4", "l1_ratio=0.7", "l1_ratio=1"]

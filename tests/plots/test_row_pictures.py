@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 from dask.callbacks import Callback
+from matplotlib.figure import Figure
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KernelDensity
 
 import daskconform as dc
 
@@ -138,3 +141,59 @@ def test_columns_of_many_parquet_files_stay_paired(tmp_path, points):
     assert len(drawn) == 2000
     np.testing.assert_array_equal(*drawn.T)
     np.testing.assert_allclose(*ax.lines[0].get_xydata().T, atol=0.01)
+
+
+def band_around(prediction, **coordinates):
+    fields = {"prediction": prediction, "lower": prediction - 1, "upper": prediction + 1}
+    return xr.Dataset({key: ("row", own) for key, own in fields.items()}, coordinates)
+
+
+def test_bars_are_few_enough_to_tell_apart_and_keep_their_true_values(points, segments, legend):
+    x, y = np.random.default_rng(0).normal(size=(2, 10_000))
+    figure = dc.plot(band_around(y), x=x, y=y)
+    np.testing.assert_allclose(segments(figure.axes[0]).mean(axis=1), points(figure.axes[0], "o"))
+    assert legend(figure)[0] == "250 of 10,000 rows, drawn at random"
+
+
+def test_no_ribbon_leads_across_categories_or_a_gap_in_time():
+    values = np.linspace(0, 1, 150)
+    (ax,) = dc.plot(band_around(values), x=list("abc") * 50).axes
+    assert [set(piece.vertices[:, 0].round()) for piece in ax.collections[0].get_paths()] == [{0}, {1}, {2}]
+    times = pd.Timestamp("2024") + pd.to_timedelta(np.r_[:100, 400:450], "h")
+    (ax,) = dc.plot(band_around(values, time=("row", times)).assign_attrs(method="rolling_conformal")).axes
+    assert len(ax.collections[0].get_paths()) == 2
+
+
+def test_a_band_of_logarithms_has_a_logarithmic_axis(rows):
+    X, y = rows[0], np.exp(rows[1])
+    result = dc.split_conformal(TransformedTargetRegressor(Ridge(), func=np.log, inverse_func=np.exp), X, y, X)
+    result.upper[0] = np.inf
+    (ax,) = dc.plot(result, y=y).axes
+    assert ax.get_yscale() == "log" and 0 < ax.get_ylim()[0] < result.lower.min() < y.max() < ax.get_ylim()[1]
+    assert dc.plot(result, y=y.where(X.a > 0, 0)).axes[0].get_yscale() == "linear"
+
+
+@pytest.mark.parametrize(
+    ("x", "tick"),
+    [
+        (pd.date_range("2024-03-04", periods=12), "\nMar"),
+        (pd.date_range("2024-03-04", periods=90), "May\n2024"),
+        (pd.date_range("2022-03-01", periods=20, freq="MS"), "Jan\n2023"),
+        (np.arange(1942, 1955), "1950"),
+    ],
+)
+@pytest.mark.parametrize("inches", [3, 7])
+def test_dates_and_years_are_readable(x, tick, inches, collide):
+    figure = dc.plot(band_around(np.zeros(len(x))), x=pd.Series(x), ax=Figure(figsize=(inches, 3)).subplots())
+    assert not collide(figure, figure.axes[0].get_xticklabels)
+    assert any(label.get_text().endswith(tick) for label in figure.axes[0].get_xticklabels())
+
+
+def test_true_outliers_and_usual_rows_are_sorted_apart(rows, points, legend):
+    X, odd = rows[0], np.arange(50) < 10
+    result = dc.conformal_outliers(KernelDensity(), X[:150], X[150:] + 4 * odd[:, None], correction=None)
+    figure = dc.plot(result, y=odd)
+    for marker, own in ("^", odd), ("o", ~odd):
+        drawn = points(figure.axes[0], marker)[:-1]  # the last is the legend's
+        np.testing.assert_allclose(drawn.T, [np.arange(1, own.sum() + 1) / own.sum(), np.sort(result.p_value[own])])
+    assert "true outliers (10 of 10 flagged)" in legend(figure)

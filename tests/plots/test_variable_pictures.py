@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from sklearn.linear_model import Lasso, Ridge
 
 import daskconform as dc
@@ -79,3 +80,12 @@ def test_local_intervals_stand_at_their_own_column(rows, segments):
     assert names(ax)[0] == "a" and len(segments(ax)) == 800
     with pytest.raises(dc.InputError, match="no column 'a'"):
         dc.plot(result, x=X[["c", "d"]])
+
+
+@pytest.mark.parametrize("own_axes", [False, True])
+def test_a_hundred_variables_fit_on_a_page_without_colliding(own_axes, rows, collide):
+    X = np.column_stack([np.random.default_rng(1).normal(size=(200, 99)), rows[0].a])
+    ax = Figure(figsize=(6, 8)).subplots() if own_axes else None
+    figure = dc.plot(dc.loco(Ridge(), X, rows[1], random_state=0), top=100, ax=ax)
+    assert figure.get_figheight() < 12 and len(names(figure.axes[0])) == 100
+    assert not collide(figure, figure.axes[0].get_yticklabels)
