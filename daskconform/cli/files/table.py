@@ -104,7 +104,7 @@ def read_files(
     columns = [*chosen.items(), *index.items()]
     meta = _frame([convert(pa.chunked_array([[]], pa.string()), c, options) for _, c in columns], columns)
     # Task keys made from the paths alone would outlive an edit to the files, and a cluster could serve old rows.
-    read = partial(_read, columns=columns, stored={*layout.names}, options=options, token=uuid4().hex)
+    read = partial(_read, formats=columns, stored={*layout.names}, options=options, token=uuid4().hex)
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_map(read, layout.partitions, meta=meta, label="read", enforce_metadata=False)
     dates = [column for column in unused if column.kind == "date"]
@@ -161,20 +161,20 @@ def _all_but(
 
 def _read(
     partition: FilePartition,
-    columns: list[tuple[str, ColumnFormat]],
+    formats: list[tuple[str, ColumnFormat]],
     stored: set[str],
     options: ReadOptions,
     token: str,
 ) -> pd.DataFrame:
-    """Read `columns`, each paired with its name in the files. One that is not `stored` is a key of the folders.
+    """Read the columns in `formats`, each under its name in the files. One that is not `stored` is a folders' key.
 
-    `token` serves only to name the task.
+    `token` serves only to name the task. No parameter may be called "columns": Dask would pass a selection to it.
     """
     file = partition.file
     with reading(file.label, partition.landmark):
-        table = partition.read([name for name in dict(columns) if name in stored])
+        table = partition.read([name for name in dict(formats) if name in stored])
     present, cells = set(table.column_names), []
-    for name, column in columns:
+    for name, column in formats:
         raw = table[name] if name in present else pa.chunked_array([pa.repeat(file.keys.get(name), len(table))])
         try:
             with reading(f"{file.label}, column {quoted(column.name)}"):
@@ -182,7 +182,7 @@ def _read(
         except BadCellError as error:
             row, problem = error.args
             raise InputError(f"{partition.place(row)}, column {quoted(column.name)}: {problem}") from None
-    frame = _frame(cells, columns)
+    frame = _frame(cells, formats)
     # Arrow keeps what it frees, and a Dask worker that is near its limit would pause for good.
     del table, raw, cells
     pa.default_memory_pool().release_unused()

@@ -87,6 +87,11 @@ def test_a_bad_cell_is_named_by_its_row(tmp_path, monkeypatch, row_group_size):
         read(tmp_path / "a", number=("n",))
 
 
+def test_one_column_of_the_lazy_table(tmp_path):
+    FRAME.to_csv(tmp_path / "a.csv", index=False)
+    assert read_files(str(tmp_path), ReadOptions()).frame["n"].compute().tolist() == FRAME.n.tolist()
+
+
 def test_parquet_types(tmp_path):
     columns = {
         "count": pa.array([1, None]),
