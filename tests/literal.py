@@ -232,18 +232,28 @@ def out_of_fold(estimator, X, y, folds, loss=squared):
     return found
 
 
+def luck(rises, spreads, folds, terms):
+    """The clustered variance of sum(rises)/sum(spreads) with the folds as clusters, less that with ``terms``."""
+    influence = (rises - rises.sum() / spreads.sum() * spreads) / spreads.sum()
+    by_fold, by_term = (len(set(own)) * np.var(np.bincount(own, influence), ddof=1) for own in (folds, terms))
+    return max(by_fold - by_term, 0)
+
+
 def variance_importance(estimator, X, y, folds, first_half, groups, alpha):
     """Estimate, lower, upper and p-value. The term with all variables comes from ``first_half``."""
+    d = (y - y.mean()) ** 2
 
-    def term(X, rows):
-        e, d = out_of_fold(estimator, X, y, folds)[rows], ((y - y.mean()) ** 2)[rows]
+    def term(e, d):
         u = e.mean() / d.mean()
         return u, np.var((e - u * d) / d.mean(), ddof=1) / len(e)
 
-    with_all, found = term(X, first_half), []
+    errors, found = out_of_fold(estimator, X, y, folds), []
     for group in groups:
-        without = term(np.delete(X, group, axis=1), ~first_half)
-        phi, error = without[0] - with_all[0], math.sqrt(without[1] + with_all[1])
-        margin = stats.norm.ppf(1 - alpha / 2) * error
-        found.append((phi, phi - margin, phi + margin, stats.norm.sf(phi / error)))
+        own = out_of_fold(estimator, np.delete(X, group, axis=1), y, folds)
+        with_all, without = term(errors[first_half], d[first_half]), term(own[~first_half], d[~first_half])
+        of_fits = luck(own - errors, d, folds, np.arange(len(y)))
+        phi, error = without[0] - with_all[0], math.sqrt(without[1] + with_all[1] + of_fits)
+        law = stats.t((len(set(folds)) - 1) * error**4 / of_fits**2) if of_fits else stats.norm
+        margin = law.ppf(1 - alpha / 2) * error
+        found.append((phi, phi - margin, phi + margin, law.sf(phi / error)))
     return np.transpose(found)

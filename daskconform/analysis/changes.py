@@ -39,9 +39,8 @@ def _since_first_release(method: str, arguments: Mapping[str, Any], attributes: 
         yield "the default test is of the mean, not the median"
     if method == "loco" and arguments["loss"] == "squared" and classifies(given):
         yield "a classifier's squared loss is the Brier score"
-    unseeded = any(getattr(part, "random_state", 0) is None for part in parts)
-    if method == "variance_importance" and attributes["engine"] != "linear" and unseeded:
-        yield "each fold's fits have their own seed"
+    if method == "variance_importance":
+        yield "each fold's fits have their own seed, and the intervals allow for their luck"
     if leaves_out and any(map(_was_held_constant, parts)):
         yield "variables are taken out where they were held constant"
     if method != "full_conformal" and getattr(score, "cv", None) is not None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskconform.analysis.group_sums import GroupReduction, group_sums_cost, reduce_groups
 from daskconform.analysis.losses import RowLoss
+from daskconform.analysis.weights import largest_weight, weighted
 from daskconform.data.bins import Bins
 from daskconform.data.block import Block
 from daskconform.data.table import MemoryTable, Table
@@ -15,7 +16,6 @@ from daskconform.fitting.predictions import PredictionBatch, PredictionReader
 from daskconform.fitting.results import FitResults, Predictions
 from daskconform.importance.left_out import Comparison
 from daskconform.importance.sign_test import sign_test
-from daskconform.importance.weights import largest_weight, weighted
 from daskconform.importance.wilcoxon_test import wilcoxon_cost, wilcoxon_test
 from daskconform.runtime.costs import Cost
 from daskconform.runtime.order_statistics import Series, selection_cost
@@ -112,8 +112,10 @@ def infer_centres(
         if summary.sizes.count == 0:
             raise InputError("sample_weight is zero for every held-out row.")
     instability = np.zeros(count) if sample is None else _instability(run, fitted.new, excess, sample, split.n_folds)
-    inflation, freedom = (1.0, None) if groups is None else (summary.sizes.inflation, summary.sizes.freedom)
-    return normal_inference(summary.total.mean, summary.standard_error(instability, inflation), alpha, freedom)
+    if groups is None:
+        return normal_inference(summary.total.mean, summary.standard_error(instability), alpha)
+    sizes, error = summary.sizes, summary.standard_error(instability, summary.sizes.inflation)
+    return sizes.allowing_for_skew(normal_inference(summary.total.mean, error, alpha, sizes.freedom), error, alpha)
 
 
 def _excess_losses(block: Block, reader: PredictionReader, excess: ExcessLoss) -> Iterator[tuple[np.ndarray, None]]:
@@ -141,7 +143,7 @@ def _terms(
         yield batch.rows, weighted(terms, batch, largest)
 
 
-def _summarise_terms(numbers: np.ndarray, sums: np.ndarray, folds: int) -> FoldSummary:
+def _summarise_terms(labels: np.ndarray, sums: np.ndarray, folds: int) -> FoldSummary:
     sums = sums if sums[0].all() else sums[:, sums[0] > 0]
     return FoldSummary.of_terms(sums[2:], sums[0], np.rint(sums[1] / sums[0]).astype(np.intp), folds)
 

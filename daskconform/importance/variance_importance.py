@@ -1,8 +1,8 @@
 """The share of y's variance that each variable alone explains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,7 @@ from daskconform.analysis import checks
 from daskconform.analysis.call import Call, Options, Result, analysis
 from daskconform.analysis.group_sums import GroupReduction, group_sums_cost, reduce_groups
 from daskconform.analysis.splitting import check_cv
+from daskconform.analysis.weights import largest_weight, weighted
 from daskconform.data.block import Block
 from daskconform.data.seeds import derived_seed
 from daskconform.data.splits import Split
@@ -21,9 +22,9 @@ from daskconform.fitting.predictions import PredictionReader
 from daskconform.importance.left_out import Comparison, LeftOutFits
 from daskconform.importance.sample import sample_rows
 from daskconform.importance.variables import Variables, VariablesLike, check_variables, inference_names
-from daskconform.importance.weights import largest_weight, weighted
 from daskconform.runtime.reduction import add_up
 from daskconform.runtime.run import Run, Step
+from daskconform.stats.cross_fitting import FoldSummary
 from daskconform.stats.explained import ErrorProducts, difference_of_shares
 from daskconform.stats.multiple_testing import CORRECTIONS, Correction, adjusted_p_values, level_of_each
 from daskconform.stats.rounding import tolerance
@@ -102,19 +103,19 @@ def variance_importance(
         fitted, comparison = fits.results(run)
         reader = fitted.held_out.reader(comparison.candidates)
         scales = table.target, tolerance(fitted.precision), largest_weight(table)
-        arguments, width = [reader, comparison, run.share(halves), *scales], 4 + len(comparison.candidates)
-        job = GroupReduction(_terms, arguments, width, _products, combine=_add_halves)
-        first, second = reduce_groups(run, table, independent, job)
+        arguments, width = [reader, comparison, run.share(halves), *scales], 5 + len(comparison.candidates)
+        job = GroupReduction(_terms, arguments, width, _products, [folds.n_folds], _add_each)
+        first, second, rises = reduce_groups(run, table, independent, job)
         # A variable that changes no fit takes candidate 0, the fit with all variables.
         without = np.cumsum(comparison.active) * comparison.active
         level = level_of_each(alpha, correction, len(without))
-        found = difference_of_shares(first, second, without, level, few_groups=independent is not None)
+        found = difference_of_shares(first, second, rises, without, level, few_groups=independent is not None)
         names = inference_names("share of the variance of y lost without the variable").items()
         columns = zip(names, [*found, adjusted_p_values(found.p_value, correction)], strict=True)
         entries = {name: ("variable", values, text) for (name, text), values in columns}
         return chosen.dataset(comparison.reported, entries).assign_attrs(engine=fitted.engine)
 
-    steps = [*fits.steps, Step("scoring", score, partial(group_sums_cost, table, independent, 5 + len(chosen.names)))]
+    steps = [*fits.steps, Step("scoring", score, partial(group_sums_cost, table, independent, 6 + len(chosen.names)))]
     about = {"alpha": alpha, "correction": correction or "none", "left_out": fits.left_out, "n_folds": folds.n_folds}
     return call.finish(fits.plan.engine, steps, estimator=estimator, **about)
 
@@ -128,7 +129,7 @@ def _terms(
     rounding: float,
     largest: float,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Held-out rows, each with its half and the terms of `ErrorProducts`, all times its weight.
+    """Held-out rows, each with its half, its fold and the terms of `ErrorProducts`, all times its weight.
 
     y is measured in units of its size, so that no product can overflow.
     """
@@ -138,13 +139,18 @@ def _terms(
         y = batch.y.astype(np.float64)
         errors, centred = np.square((batch.values - y) / unit), (y - target.mean) / unit
         errors *= errors > rounding**2 * np.maximum(np.square(y / unit), 1)  # a perfect fit has no error to compare
-        terms = np.vstack([half[batch.rows], np.ones(len(y)), centred, centred**2, errors])
+        terms = np.vstack([half[batch.rows], batch.folds, np.ones(len(y)), centred, centred**2, errors])
         yield batch.rows, weighted(terms, batch, largest)
 
 
-def _products(numbers: np.ndarray, sums: np.ndarray) -> list[ErrorProducts]:
-    return [ErrorProducts.of(np.compress((sums[0] > 0) == half, sums[1:], axis=1)) for half in (0, 1)]
+def _products(labels: np.ndarray, sums: np.ndarray, folds: int) -> tuple[ErrorProducts, ErrorProducts, FoldSummary]:
+    """The first three arguments of `difference_of_shares`."""
+    first, second = (ErrorProducts.of(np.compress((sums[0] > 0) == half, sums[2:], axis=1)) for half in (0, 1))
+    sums = sums if sums[2].all() else sums[:, sums[2] > 0]
+    fold_of = np.rint(sums[1] / sums[2]).astype(np.intp)
+    spreads = np.maximum(sums[4], 1e-60)  # a row whose y is the mean still counts
+    return first, second, FoldSummary.of_terms(sums[5:] - sums[5], spreads, fold_of, folds)
 
 
-def _add_halves(*parts: list[ErrorProducts]) -> list[ErrorProducts]:
+def _add_each(*parts: Sequence[Any]) -> list[Any]:
     return [add_up(*same) for same in zip(*parts, strict=True)]

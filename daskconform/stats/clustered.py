@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from daskconform.stats.compiled import kernel
+from daskconform.stats.location import Inference
+
+_SKEW_OF_A_SQUARE = 8**0.5  # of a normal variable: the most that a product of two can have
 
 
 @kernel()
@@ -67,6 +71,23 @@ class GroupSizes:
             if half_variance > 1e-15 * self.concentration**2
             else 1.0
         )
+
+    def allowing_for_skew(self, found: Inference, error: np.ndarray, alpha: float) -> Inference:
+        """Wider intervals for means of differences of losses, whose standard errors are ``error``.
+
+        Such a difference is much like a product of two errors, skewed away from zero. Groups that lack its long tail
+        give too small a mean and too small an error, and their own skewness does not show it. So it is taken as that
+        of a gamma variable with the same mean and spread, up to a square's, in Johnson's (1978) term for Student's t.
+        A small mean may hide a positive one, so the upper end always moves, and the lower only for a negative mean.
+        """
+        if self.count < 2:
+            return found
+        error = np.where(np.isfinite(error), error, 0)
+        statistic = np.divide(found.estimate, error, out=np.zeros(len(error)), where=error > 0)
+        skew = 2 / np.maximum(np.abs(statistic) * self.concentration**0.5, 2 / _SKEW_OF_A_SQUARE)
+        skew_of_mean = skew * self.powers[3] / self.powers[2] ** 1.5
+        more = skew_of_mean * (2 * special.stdtrit(self.count - 1, alpha / 2) ** 2 + 1) / 6 * error
+        return found._replace(lower=found.lower - more * np.clip(-statistic, 0, 1), upper=found.upper + more)
 
     @property
     def _moments(self) -> tuple[float, float]:

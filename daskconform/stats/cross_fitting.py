@@ -38,6 +38,15 @@ class FoldSummary:
             self.total + other.total, self.sizes + other.sizes, self.weights + other.weights, self.sums + other.sums
         )
 
+    @property
+    def luck(self) -> np.ndarray:
+        """The variance of each mean that shows between the folds and not between the terms: that of the fits."""
+        scored = self.weights > 0
+        if np.count_nonzero(scored) < 2:
+            return np.zeros(self.sums.shape[1])
+        of_folds = WeightedSummary.of(self.sums[scored].T, self.weights[scored])
+        return np.maximum(np.square(of_folds.standard_error) - np.square(self.total.standard_error), 0)
+
     def standard_error(self, instability: np.ndarray, inflation: float = 1.0) -> np.ndarray:
         """Of each series' mean, given ``instability``: the variance of a row's value between the folds' fits.
 

@@ -37,6 +37,8 @@ class WeightedSummary:
     def __add__(self, other: "WeightedSummary") -> "WeightedSummary":
         if not (self.count and other.count):
             return self if self.count else other
+        if other.weight > self.weight:  # the mean of very light terms may be huge, and is no place to start from
+            return other + self
         weight = self.weight + other.weight
         mean = self.mean + other.weight / weight * (other.mean - self.mean)
         a, b = self._within(weight, mean), other._within(weight, mean)

@@ -10,6 +10,8 @@ import daskconform as dc
 from daskconform.analysis.call import Call
 from daskconform.data.seeds import derived_seed
 from daskconform.stats.clustered import GroupSizes
+from daskconform.stats.location import normal_inference
+from tests import literal
 from tests.helpers import assert_same_numbers, frame, in_chunks, regression
 
 pytestmark = pytest.mark.strict
@@ -42,10 +44,20 @@ def interval(train, **facts):
     return np.ravel([result.lower, result.upper])
 
 
-def test_equal_groups_give_the_clustered_interval_of_statsmodels(engine):
+def allowing_for_skew(mean, error, quantile, sizes):
+    shares = sizes[sizes > 0] / sizes.sum()
+    skew = min(8**0.5, 2 * error / np.sqrt(shares @ shares) / abs(mean)) * sum(shares**3) / (shares @ shares) ** 1.5
+    more = skew * (2 * stats.t.ppf(0.95, len(shares) - 1) ** 2 + 1) / 6
+    return mean + error * np.array([-quantile - more * np.clip(-mean / error, 0, 1), quantile + more])
+
+
+def test_equal_groups_give_the_clustered_test_of_statsmodels(engine):
     train = EQUAL < 9
     theirs = sm.OLS(excess(train), np.ones((~train).sum())).fit("pinv", "cluster", {"groups": EQUAL[~train]}, True)
-    np.testing.assert_allclose(interval(train, groups=EQUAL, engine=engine), theirs.conf_int(0.1)[0])
+    ours = dc.loco(Ridge(), X, Y, split=train, variables=[1], groups=EQUAL, engine=engine)
+    np.testing.assert_allclose([ours.lower, ours.p_value], [theirs.conf_int(0.1)[:, 0], theirs.pvalues / 2])
+    expected = allowing_for_skew(theirs.params[0], theirs.bse[0], stats.t.ppf(0.95, 14), np.ones(15))
+    np.testing.assert_allclose(ours.upper, expected[1])
 
 
 def test_unequal_weighted_groups_widen_the_clustered_interval_by_the_allowance():
@@ -56,10 +68,16 @@ def test_unequal_weighted_groups_widen_the_clustered_interval_by_the_allowance()
         "pinv", "cluster", {"groups": labels}
     )
     sizes = GroupSizes.of(np.bincount(labels, weights))
-    margin = stats.t.ppf(0.95, sizes.freedom) * theirs.bse[0] * np.sqrt(sizes.inflation)
-    np.testing.assert_allclose(
-        interval(train, groups=UNEQUAL, sample_weight=WEIGHTS), theirs.params[0] + [-margin, margin]
-    )
+    error, quantile = theirs.bse[0] * np.sqrt(sizes.inflation), stats.t.ppf(0.95, sizes.freedom)
+    expected = allowing_for_skew(theirs.params[0], error, quantile, np.bincount(labels, weights))
+    np.testing.assert_allclose(interval(train, groups=UNEQUAL, sample_weight=WEIGHTS), expected)
+
+
+@pytest.mark.parametrize("mean", [-9, -0.4, 0.4, 9])
+def test_skew_moves_the_lower_end_only_for_a_negative_mean(mean):
+    sizes, error = np.arange(1.0, 21), np.ones(1)
+    found = GroupSizes.of(sizes).allowing_for_skew(normal_inference(mean * error, error, 0.1), error, 0.1)
+    np.testing.assert_allclose(np.ravel(found[1:3]), allowing_for_skew(mean, 1, stats.norm.ppf(0.95), sizes))
 
 
 def test_the_allowance_follows_the_moments_of_the_clustered_variance():
@@ -101,16 +119,20 @@ def test_variance_importance_sums_influence_values_by_group():
         call.folds(2, seed=derived_seed(0, "halves")).fold_of(call.rows()),
         (Y - np.average(Y, weights=WEIGHTS)) ** 2,
     )
-    shares, variances, freedoms = [], [], []
+    shares, variances, freedoms, squared = [], [], [], []
+    spreads = WEIGHTS * (Y - Y.mean()) ** 2
     for own, columns in [(half == 0, [0, 1, 2, 3]), (half == 1, [0, 2, 3])]:
         e = np.empty(ROWS)
         for fold in range(3):
             e[folds == fold] = errors(columns, folds != fold, WEIGHTS) ** 2
         w, total = WEIGHTS * own, (WEIGHTS * own) @ d
-        sizes = GroupSizes.of(np.bincount(EQUAL, w))
+        sizes = GroupSizes.of(np.bincount(EQUAL, own * spreads))
         shares.append(w @ e / total)
         variances.append((np.bincount(EQUAL, w * (e - shares[-1] * d) / total) ** 2).sum() * 12 / 11 * sizes.inflation)
         freedoms.append(sizes.freedom)
+        squared.append(WEIGHTS * e)
+    luck = literal.luck(squared[1] - squared[0], spreads, folds, EQUAL) * (spreads.sum() / (WEIGHTS @ d)) ** 2
+    variances, freedoms = [*variances, luck], [*freedoms, 2]
     margin = stats.t.ppf(0.95, sum(variances) ** 2 / (np.square(variances) / freedoms).sum()) * np.sqrt(sum(variances))
     np.testing.assert_allclose(np.ravel([found.lower, found.upper]), shares[1] - shares[0] + margin * np.array([-1, 1]))
 
