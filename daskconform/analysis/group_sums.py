@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 from dask.task_spec import Task
 
-from daskconform.data.bins import KEYS, Bins
+from daskconform.data.bins import KEYS, Bins, SizeLookup
 from daskconform.data.block import Block
 from daskconform.data.table import MemoryTable, Table
 from daskconform.errors import InputError
-from daskconform.runtime.costs import Cost
+from daskconform.runtime.costs import Cost, Requirement, reading_bytes
 from daskconform.runtime.executor import Ref
 from daskconform.runtime.reduction import Reduction, add_block, add_up, reduce_all
 from daskconform.runtime.resources import Resources
@@ -32,14 +32,17 @@ MAX_DISTINCT = 50_000_000
 
 _GROUPS_AT_ONCE = 4096
 _LARGEST_BUCKET = 2**24  # bytes
+_FAN_IN = 8
+_BYTES_TO_FIND_A_GROUP = 64  # for each row
+_NEGLIGIBLE_BYTES = 2**20
 
 
 @dataclass
 class GroupReduction:
-    """``combine`` of ``summarise(numbers, sums, *summarise_arguments)`` over all groups, a few thousand at a time.
+    """``combine`` of ``summarise(labels, sums, *summarise_arguments)`` over all groups, a few thousand at a time.
 
     ``function(block, *arguments)`` yields positions within the block, each set with its values (columns x rows).
-    ``numbers`` are those of some groups, and ``sums`` (columns x groups) are over all the rows yielded for each.
+    ``labels`` are some of `Bins.labels`, and ``sums`` (columns x groups) are over all the rows yielded for each.
     """
 
     function: Callable[..., Iterable[tuple[np.ndarray, np.ndarray]]]
@@ -111,7 +114,7 @@ def exchange(
         merged = []
         for slot, merge in enumerate([*[_merge] * buckets, combine]):
             parts = [stage.add(operator.getitem, own, slot, weight=0) for own in cut]
-            merged.append(stage.reduce(merge, [*totals[slot : slot + 1], *parts]))
+            merged.append(stage.reduce(merge, [*totals[slot : slot + 1], *parts], _FAN_IN))
         totals = stage.keep(merged)
     return totals
 
@@ -135,13 +138,15 @@ def find_bins(run: Run, table: Table, column: str) -> Bins:
     found = run.fetch(counts)
     keys, sizes = np.concatenate([own.keys for own in found]), np.concatenate([own.sums[:, 0] for own in found])
     del found
-    order = np.argsort(keys)
+    order = slice(None) if column == "groups" else np.argsort(keys)
     return Bins(column, keys[order], sizes[order], run.fetch([pieces])[0])
 
 
 def _count_keys(block: Block, column: str, buckets: int) -> list[Any]:
+    """Groups' hashes are spread evenly, so their buckets are ranges, in order."""
     counts = PartialSums.counting(KEYS[column](block))
-    return [*counts.divided(pd.util.hash_array(counts.keys) % buckets, buckets), len(counts.keys)]
+    hashes = counts.keys if column == "groups" else pd.util.hash_array(counts.keys)
+    return [*counts.divided((hashes >> 32) * buckets >> 32, buckets), len(counts.keys)]
 
 
 def _count_of(counts: PartialSums) -> int:
@@ -154,6 +159,29 @@ def _check_count(count: int, column: str) -> None:
         raise InputError(f"{column} has {count:,} different values, and the limit is {MAX_DISTINCT:,}. {advice}.")
 
 
+def _size_lookup(groups: Bins, resources: Resources) -> SizeLookup:
+    return groups.compact_sizes if resources.cluster else SizeLookup(groups)
+
+
+def share_sizes(run: Run, groups: Bins | None) -> Ref:
+    """The task argument that becomes the groups' `SizeLookup`, or None."""
+    return None if groups is None else run.share_once(groups.name, lambda: _size_lookup(groups, run.resources))
+
+
+def _sizes_bytes(groups: Bins, resources: Resources) -> int:
+    """What `share_sizes` takes on a worker, which keeps the message as well. Local tasks use the caller's bins."""
+    return 2 * groups.compact_sizes.__sizeof__() if resources.cluster else 0
+
+
+def with_sizes(cost: Cost, table: Table, groups: Bins | None, resources: Resources) -> Cost:
+    """The cost of a pass whose tasks are also given `share_sizes`."""
+    if groups is None or (held := _sizes_bytes(groups, resources)) < _NEGLIGIBLE_BYTES:
+        return cost
+    what = f"Each worker holds the sizes of {len(groups):,} groups while it reads a partition"
+    need = Requirement(held + reading_bytes(table), what, "Use larger workers, smaller partitions or fewer groups.")
+    return cost + Cost(task_bytes=cost.task_bytes + held, requires=need)
+
+
 @dataclass
 class _Layout:
     """How sums of ``columns`` values for each group are kept within memory."""
@@ -161,20 +189,25 @@ class _Layout:
     passes: int  # each for one range of the groups
     buckets: int  # in each pass
     exchanged: float  # bytes, in each pass
-    task_bytes: int
+    task_bytes: int  # beside those of reading a block
 
     @classmethod
     def of(cls, table: Table, groups: Bins, columns: int, resources: Resources) -> "_Layout":
         each = 8 * (columns + 1)
         pieces = min(groups.pieces, len(groups) * table.blocks)
         cut = min(len(groups), pieces - len(groups))  # a group that is cut has at least two pieces
-        in_a_block = each * min(len(groups), int(np.diff(table.bounds).max()))
-        # Every worker holds the bins, and each wave of blocks makes new totals while the old ones are still held.
-        room = max(resources.total_memory - resources.workers * groups.__sizeof__(), resources.total_memory / 4)
-        passes = math.ceil(max(5 * each * cut / room, 4 * in_a_block / resources.task_memory))
-        passes = min(passes, len(groups))
-        exchanged = each * (pieces - len(groups) + cut) / passes
-        return cls(passes, _count_buckets(each * cut / passes, resources), exchanged, 3 * in_a_block // passes)
+        in_a_block = each * min(len(groups), table.block_rows)
+        # Each wave of blocks makes new totals while the old ones are still held, and they may gather on a few workers.
+        held = resources.workers * _sizes_bytes(groups, resources) + resources.threads * reading_bytes(table)
+        room = max(resources.total_memory - held, resources.total_memory / 4)
+        passes = min(math.ceil(max(5 * each * cut / room, 4 * in_a_block / resources.task_memory)), len(groups))
+        exchanged, buckets = (
+            each * (pieces - len(groups) + cut) / passes,
+            _count_buckets(each * cut / passes, resources),
+        )
+        summing = 3 * in_a_block / passes + _BYTES_TO_FIND_A_GROUP * table.block_rows
+        merging = 4 * min(exchanged, _FAN_IN * each * cut / passes) / buckets
+        return cls(passes, buckets, exchanged, int(max(summing, merging)))
 
 
 def group_sums_cost(table: Table, groups: Bins | None, columns: int, resources: Resources) -> Cost:
@@ -182,11 +215,14 @@ def group_sums_cost(table: Table, groups: Bins | None, columns: int, resources: 
     if groups is None:
         return Cost.of_passes(table)
     layout = _Layout.of(table, groups, columns, resources)
-    return Cost.of_passes(table, layout.passes) + Cost(task_bytes=3 * table.block_bytes + layout.task_bytes)
+    reading = Cost.of_passes(table, layout.passes)
+    in_threads = _suits_threads(table, groups, columns, resources)
+    sums = 24 * len(groups) * (columns + 1) if in_threads else layout.task_bytes
+    return with_sizes(reading + Cost(task_bytes=reading.task_bytes + sums), table, groups, resources)
 
 
 def reduce_groups(run: Run, table: Table, groups: Bins | None, job: GroupReduction) -> Any:
-    """The job's result, or None if it yields no row. Without ``groups``, each row is one, numbered by its position."""
+    """The job's result, or None if it yields no row. Without ``groups``, each row is one, labelled by its position."""
     return run.fetch([keep_group_reduction(run, table, groups, job)])[0]
 
 
@@ -198,18 +234,18 @@ def keep_group_reduction(run: Run, table: Table, groups: Bins | None, job: Group
         return reduce_all(run, table, [Reduction(_summarise_rows, arguments, summary.combined, width=job.columns)])[0]
     if _suits_threads(table, groups, job.columns, run.resources):
         return _reduce_in_threads(run, table, groups, job, summary)
-    layout, shared = _Layout.of(table, groups, job.columns, run.resources), run.share_once(groups.name, lambda: groups)
+    layout, sizes = _Layout.of(table, groups, job.columns, run.resources), share_sizes(run, groups)
     total: list[Ref] = []
-    for first, last in pairwise(np.arange(layout.passes + 1) * len(groups) // layout.passes):
-        edges = np.linspace(first, last, layout.buckets + 1).astype(np.int64)
-        own = [shared, edges, job.columns, *arguments]
+    for labels in np.array_split(groups.labels, layout.passes):
+        firsts = labels[np.arange(layout.buckets) * len(labels) // layout.buckets]
+        own = [sizes, firsts, labels[-1], job.columns, *arguments]
         *buckets, whole = exchange(
             run, table, _sum_block, own, layout.buckets, layout.exchanged, summary.combined, job.columns
         )
         stage = run.stage()
         finished = [stage.add(summary.of_sums, sums, *job.summarise_arguments) for sums in buckets]
         total = stage.keep([stage.reduce(summary.combined, [*total, whole, *finished])])
-        del buckets
+        del buckets, stage  # either would keep these sums on the workers through the next pass
     return total[0]
 
 
@@ -226,8 +262,8 @@ class _Summariser:
 
     def of(self, batches: Iterable[tuple[np.ndarray, np.ndarray]], *arguments: Any) -> Any:
         total = None
-        for numbers, sums in batches:
-            total = self.combined(total, self.summarise(numbers, sums, *arguments))
+        for labels, sums in batches:
+            total = self.combined(total, self.summarise(labels, sums, *arguments))
         return total
 
     def of_sums(self, found: PartialSums, *arguments: Any) -> Any:
@@ -251,7 +287,7 @@ def _reduce_in_threads(run: Run, table: Table, groups: Bins, job: GroupReduction
         ]
         shares.append(stage.add(_sum_blocks, groups, job.columns, *calls, weight=len(calls)))
     ranges = pairwise((np.arange(threads + 1) * len(groups) // threads).tolist())
-    sums = [stage.add(_add_shares, first, last, *shares, weight=0) for first, last in ranges]
+    sums = [stage.add(_add_shares, groups, slice(*own), *shares, weight=0) for own in ranges]
     finished = [stage.add(summary.of_sums, own, *job.summarise_arguments) for own in sums]
     return stage.keep([stage.reduce(summary.combined, finished)])[0]
 
@@ -266,9 +302,9 @@ def _sum_blocks(groups: Bins, columns: int, *calls: "partial[Any]") -> tuple[np.
     return sums, seen
 
 
-def _add_shares(first: int, last: int, *shares: tuple[np.ndarray, np.ndarray]) -> PartialSums:
-    sums, seen = (add_up(*(array[first:last] for array in same)) for same in zip(*shares, strict=True))
-    return PartialSums(np.arange(first, last), sums).take(seen)
+def _add_shares(groups: Bins, own: slice, *shares: tuple[np.ndarray, np.ndarray]) -> PartialSums:
+    sums, seen = (add_up(*(array[own] for array in same)) for same in zip(*shares, strict=True))
+    return PartialSums(groups.labels[own], sums).take(seen)
 
 
 def _summarise_rows(block: Block, summary: _Summariser, own: int, function: Any, *arguments: Any) -> Any:
@@ -279,23 +315,26 @@ def _summarise_rows(block: Block, summary: _Summariser, own: int, function: Any,
 
 def _sum_block(
     block: Block,
-    groups: Bins,
-    edges: np.ndarray,
+    groups: SizeLookup,
+    firsts: np.ndarray,
+    last: np.integer,
     columns: int,
     summary: _Summariser,
     own: int,
     function: Any,
     *arguments: Any,
 ) -> list[Any]:
-    """For the groups between ``edges``: the sums of those that the block cuts, by bucket, and a summary of the rest."""
-    places, numbers = pd.factorize(groups.of(block))
-    wanted = (edges[0] <= numbers) & (numbers < edges[-1])
-    is_whole = (np.bincount(places) == groups.sizes[numbers])[wanted]
-    places = np.where(wanted, np.cumsum(wanted) - 1, -1)[places]
-    found, seen = PartialSums(numbers[wanted], np.zeros((len(is_whole), columns))), np.zeros(len(is_whole), dtype=bool)
+    """For a range of groups: the sums of those that the block cuts, by bucket, and a summary of the rest.
+
+    ``firsts`` are the labels at which the buckets begin, and ``last`` is the one at which the range ends.
+    """
+    of_rows, places = groups.labels_of(block), np.full(len(block), -1)
+    wanted = (firsts[0] <= of_rows) & (of_rows <= last)
+    labels, places[wanted], counts = np.unique(of_rows[wanted], return_inverse=True, return_counts=True)
+    found, seen = PartialSums(labels, np.zeros((len(labels), columns))), np.zeros(len(labels), dtype=bool)
     for rows, values in function(block, *arguments[own:]):
         add_by_group(found.sums, seen, places[rows], np.ascontiguousarray(values, dtype=np.float64))
+    is_whole = counts == groups.sizes(labels)
     cut = np.flatnonzero(seen & ~is_whole)
-    cut = cut[np.argsort(found.keys[cut])]
-    by_bucket = np.split(cut, np.searchsorted(found.keys[cut], edges[1:-1]))
+    by_bucket = np.split(cut, np.searchsorted(labels[cut], firsts[1:]))
     return [*map(found.take, by_bucket), summary.of_sums(found.take(seen & is_whole), *arguments[:own])]

@@ -32,6 +32,9 @@ from daskconform.data.table import MemoryTable, Table
 from daskconform.data.types import CVLike, SplitLike, Splitter
 from daskconform.errors import InputError
 from daskconform.fitting.seeding import seeded_clone
+from daskconform.runtime.costs import Requirement
+from daskconform.runtime.memory import pickled_bytes
+from daskconform.runtime.resources import Resources, current_scheduler
 from daskconform.stats.ranks import as_fraction
 
 _Pair = Sequence[np.ndarray]
@@ -164,9 +167,17 @@ class Splitting:
 
         folds = GivenFolds(by_bin(given.fold_of(whole)))
         if isinstance(given, Holdout):
-            return BinnedSplit(self.bins, folds)
+            return self._sendable(name, BinnedSplit(self.bins, folds))
         training = {fit: np.packbits(by_bin(given.trains(whole, fit))) for fit in range(given.n_fits)}
-        return BinnedSplit(self.bins, GivenSplits(folds, training))
+        return self._sendable(name, BinnedSplit(self.bins, GivenSplits(folds, training)))
+
+    def _sendable(self, name: str, split: Split) -> Split:
+        """Refuse a split that lists more groups or times than a worker can hold, with its message and a copy."""
+        if (resources := Resources.of(current_scheduler())).cluster:
+            what = f"{name} as given lists each of {self._count:,} {self._things} on every worker"
+            ways_out = "Give a number of folds or a training share, which need no list, or use larger workers."
+            Requirement(3 * pickled_bytes(split), what, ways_out).check(resources)
+        return split
 
     def _cut(self, name: str, whole: Block, row: int, other: int) -> InputError:
         label = whole.columns["groups" if self._times is None else "time"][row]

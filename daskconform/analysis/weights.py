@@ -10,8 +10,12 @@ def largest_weight(table: Table) -> float:
     return table.counts["sample_weight"].high if "sample_weight" in table.counts else 1.0
 
 
+def relative_weights(batch: PredictionBatch, largest: float) -> np.ndarray:
+    return np.divide(batch.block.columns["sample_weight"][batch.rows], largest, dtype=np.float64)
+
+
 def weighted(values: np.ndarray, batch: PredictionBatch, largest: float) -> np.ndarray:
     """``values`` (columns, rows), multiplied in place by the batch's weights if it has any."""
     if "sample_weight" in batch.block.columns:
-        values *= batch.block.columns["sample_weight"][batch.rows] / largest
+        values *= relative_weights(batch, largest)
     return values

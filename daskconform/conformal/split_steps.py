@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from daskconform.analysis.group_sums import share_sizes, with_sizes
 from daskconform.conformal.calibration import SplitCalibration, stratum_codes
 from daskconform.conformal.shift import shift_weights
-from daskconform.conformal.sorted_parts import SortedParts
-from daskconform.data.bins import Bins
+from daskconform.conformal.sorted_parts import SortedParts, sorting_bytes
+from daskconform.data.bins import Bins, SizeLookup
 from daskconform.data.block import Block
 from daskconform.data.schema import list_names
 from daskconform.data.table import Table
@@ -17,6 +18,7 @@ from daskconform.fitting.fit import FitPlan
 from daskconform.fitting.predictions import PredictionReader
 from daskconform.runtime.costs import Cost
 from daskconform.runtime.order_statistics import Series, select, selection_cost
+from daskconform.runtime.resources import Resources
 from daskconform.runtime.run import Run, Step
 from daskconform.stats.ranks import conformal_ranks
 from daskconform.stats.sorted_scores import SelectedScores, SortedScores
@@ -38,7 +40,12 @@ class SplitSteps:
         def work(run: Run) -> SortedParts:
             return SortedParts.of(run, self._series(run), sort, whole=whole is not None)
 
-        return Step("calibrating", work, whole or Cost.of_passes(self.fits.job.table))
+        def cost(resources: Resources) -> Cost:
+            table, scores = self.fits.job.table, self.fits.spec.split.n_test * self.n_series
+            in_parts = Cost.of_passes(table) + Cost(task_bytes=sorting_bytes(scores, resources))
+            return with_sizes(whole or in_parts, table, self.groups, resources)
+
+        return Step("calibrating", work, cost)
 
     def selecting(self, rates: np.ndarray, sorting: Step[SortedParts] | None) -> Step[SelectedScores]:
         """The step that finds each side's thresholds at these error rates. Rows in groups need ``sorting``."""
@@ -62,7 +69,7 @@ class SplitSteps:
         return 1 if levels is None else len(levels)
 
     def _series(self, run: Run) -> Series:
-        groups = None if self.groups is None else run.share_once("groups", lambda: self.groups)
+        groups = share_sizes(run, self.groups)
         arguments = [self.fits.results(run).held_out.reader(), run.share(self.blank(run)), groups]
         rows = self.fits.spec.split.n_test
         return Series(self.fits.job.table, _scores, arguments, rows, self.n_series, self._n_strata)
@@ -79,7 +86,9 @@ def too_few(selected: SelectedScores, table: Table, new: Table | None) -> tuple[
     return (int(counts.min()), f" where by is {list_names(wanted[infinite])}") if infinite.any() else None
 
 
-def _scores(block: Block, reader: PredictionReader, blank: SplitCalibration, groups: Bins | None) -> Iterator[tuple]:
+def _scores(
+    block: Block, reader: PredictionReader, blank: SplitCalibration, groups: SizeLookup | None
+) -> Iterator[tuple]:
     """Batches of scores (series x rows), with the rows' strata and any weights or sizes of their groups."""
     strata, sizes = stratum_codes(block, blank.levels), None if groups is None else groups.size_of(block)
     for batch in reader.held_out(block):

@@ -1,6 +1,7 @@
 """A table's rows divided by their groups or their times."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +13,8 @@ from daskconform.stats.compiled import kernel
 
 KEYS = {"groups": group_keys, "time": times_of}
 """For each row column that has bins, the function of a block that gives its rows' keys."""
+
+_MOST_LISTED = 2**18  # groups, which take 7 MB with the index that finds them
 
 
 @dataclass(eq=False)
@@ -42,7 +45,7 @@ class Bins:
         return self.edges.nbytes + self.sizes.nbytes
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_starts"}
+        return {name: value for name, value in vars(self).items() if name not in ("_starts", "compact_sizes")}
 
     @cached_property
     def rows(self) -> int:
@@ -72,6 +75,28 @@ class Bins:
         return self if len(self) <= count else self.merged(np.arange(count) * len(self) // count)
 
     @property
+    def labels(self) -> np.ndarray:
+        """Rising whole numbers that stand for the bins in sums by group: the groups' hashes, or the bins' numbers."""
+        return self.edges if self.column == "groups" else np.arange(len(self))
+
+    @cached_property
+    def compact_sizes(self) -> "SizeLookup":
+        """What a cluster's workers are sent in place of these bins."""
+        if self.column != "groups" or len(self) <= _MOST_LISTED:
+            return SizeLookup(self)
+        listed, tables = self.sizes > np.iinfo(np.uint8).max, list[np.ndarray]()
+        listed[0] = True  # bins cannot be empty
+        keys, sizes = self.edges[~listed], self.sizes[~listed].astype(np.uint8)
+        while len(keys):
+            table = np.zeros(len(keys) + 64, dtype=np.uint8)
+            slots = _slots(keys, len(tables), len(table))
+            table[slots] = sizes
+            table[slots[table[slots] != sizes]] = 0
+            left = table[slots] == 0
+            tables, keys, sizes = [*tables, table], keys[left], sizes[left]
+        return SizeLookup(Bins(self.column, self.edges[listed], self.sizes[listed], self.pieces), tables)
+
+    @property
     def _bits(self) -> int:
         return min(len(self).bit_length() + 2, 22)
 
@@ -79,6 +104,47 @@ class Bins:
     def _starts(self) -> np.ndarray:
         """For each value of a hash's leading bits, how many edges lie below every such hash."""
         return np.searchsorted(self.edges, np.arange(2**self._bits, dtype=np.uint64) << (64 - self._bits)).astype("i4")
+
+
+@dataclass(eq=False)
+class SizeLookup:
+    """How many rows each group has, in 1 to 3 bytes for a small group, where a list of their hashes takes 9 or more.
+
+    A group that is not ``listed`` has one slot in each of ``tables``, and its size is in the first of those that is not
+    0. Groups that share a slot keep it if their sizes agree, and else move on to the next table.
+    """
+
+    listed: Bins
+    tables: Sequence[np.ndarray] = ()
+
+    def __sizeof__(self) -> int:
+        return self.listed.__sizeof__() + sum(table.nbytes for table in self.tables)
+
+    def labels_of(self, block: Block) -> np.ndarray:
+        """For each row, which of `Bins.labels` it has."""
+        return group_keys(block) if self.listed.column == "groups" else self.listed.of(block)
+
+    def size_of(self, block: Block) -> np.ndarray:
+        """For each row, how many rows of the whole table are in its group."""
+        return self.sizes(self.labels_of(block))
+
+    def sizes(self, labels: np.ndarray) -> np.ndarray:
+        places = self.listed.find(labels) if self.listed.column == "groups" else labels
+        sizes = self.listed.sizes[places].astype(np.int64)
+        left = np.flatnonzero(self.listed.edges[places] != labels) if self.tables else places[:0]
+        for number, table in enumerate(self.tables):
+            sizes[left] = table[_slots(labels[left], number, len(table))]
+            left = left[sizes[left] == 0]
+        return sizes
+
+
+def _slots(hashes: np.ndarray, number: int, length: int) -> np.ndarray:
+    """Their places in the table with this number and length."""
+    slots = hashes * np.uint64(pow(0x9E3779B97F4A7C15, number, 2**64))
+    slots >>= 32
+    slots *= length
+    slots >>= 32
+    return slots.view(np.int64)
 
 
 @kernel()

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from daskconform.data.block import Block, Vector, vector_of
 from daskconform.data.seeds import generator
 from daskconform.errors import InputError
+from daskconform.stats.compiled import kernel
 
-_WHOLE_NUMBER = r"(?:0|-?[1-9][0-9]{0,19})"
+_MINUS, _ZERO, _NINE = b"-09"
 
 
 def group_keys(block: Block) -> np.ndarray:
@@ -28,17 +30,28 @@ def scrambled(keys: np.ndarray, seed: int) -> np.ndarray:
     return _mixed(keys ^ generator(seed, "groups").integers(2**64, dtype=np.uint64))
 
 
-def _mixed(bits: np.ndarray) -> np.ndarray:
+@kernel()
+def _mix(bits: np.uint64) -> np.uint64:
     """SplitMix64, which gives different integers different hashes."""
     bits = bits + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel()
+def _mixed(numbers: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(numbers), dtype=np.uint64)
+    for row, number in enumerate(numbers):
+        keys[row] = _mix(number)
+    return keys
 
 
 def _label_keys(labels: Vector) -> np.ndarray:
     if labels.dtype.kind in "biu" or len(labels) == 0:
         return _mixed(np.asarray(labels).astype(np.uint64))
+    if pd.api.types.infer_dtype(labels, skipna=False) == "string":
+        return _text_keys(labels)
     try:
         codes, distinct = pd.factorize(pd.Series(labels, copy=False))
     except (TypeError, NotImplementedError) as error:
@@ -51,10 +64,35 @@ def _label_keys(labels: Vector) -> np.ndarray:
         return _mixed(numbers.astype(np.int64).view(np.uint64))[codes]
     if distinct.inferred_type != "string":
         distinct = pd.Index([_as_text(label) for label in distinct.to_numpy()])
-    texts, whole = distinct.to_numpy(dtype=object), np.asarray(distinct.str.fullmatch(_WHOLE_NUMBER), dtype=bool)
-    keys = pd.util.hash_array(texts, categorize=False)
-    keys[whole] = _mixed(np.array([int(text) % 2**64 for text in texts[whole]], dtype=np.uint64))
-    return keys[codes]
+    return _text_keys(vector_of(pd.Series(distinct)))[codes]
+
+
+def _text_keys(texts: Vector) -> np.ndarray:
+    column = pa.array(texts.astype(object) if texts.dtype.kind == "T" else texts, pa.large_string())
+    column = pa.chunked_array(column).cast(pa.large_string()).combine_chunks()
+    _, ends, characters = column.buffers()
+    bounds = np.frombuffer(ends, np.int64)[column.offset :][: len(column) + 1]
+    return _hash_texts(np.frombuffer(characters or b"", np.uint8), bounds)
+
+
+@kernel()
+def _hash_texts(utf8: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Text i is from ``bounds[i]`` to the next. A whole number, written as Python would, gets that number's hash."""
+    keys = np.empty(len(bounds) - 1, dtype=np.uint64)
+    for row in range(len(keys)):
+        start, stop = bounds[row], bounds[row + 1]
+        first = start + (start < stop and utf8[start] == _MINUS)
+        is_whole = 0 < stop - first <= 20 and (utf8[first] != _ZERO or stop - start == 1)
+        key, number = _mix(np.uint64(stop - start)), np.uint64(0)
+        for place in range(start, stop):
+            key ^= np.uint64(utf8[place]) << np.uint64(8 * ((place - start) & 7))
+            if (place - start) & 7 == 7:
+                key = _mix(key)
+            if is_whole and place >= first:
+                is_whole = _ZERO <= utf8[place] <= _NINE
+                number = np.uint64(10) * number + np.uint64(utf8[place] - _ZERO)
+        keys[row] = _mix((number if first == start else np.uint64(0) - number) if is_whole else key)
+    return keys
 
 
 def _are_whole(numbers: np.ndarray) -> bool:

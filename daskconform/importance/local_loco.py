@@ -25,7 +25,7 @@ from daskconform.importance.sample import sample_rows
 from daskconform.importance.variables import Variables, VariablesLike, check_variables
 from daskconform.runtime.costs import Cost
 from daskconform.runtime.reduction import Reduction, add_up, reduce_table
-from daskconform.runtime.rows import map_rows
+from daskconform.runtime.rows import Outputs, map_rows, rows_cost
 from daskconform.runtime.run import Run, Step
 from daskconform.stats.rise import fill_ranges
 from daskconform.stats.rounding import tolerance
@@ -112,8 +112,7 @@ def local_loco(
         reader = (fitted.held_out if new is None else fitted.new).reader(comparison.candidates)
         rises = _LocalRises(comparison, alphas, table.target.size, tolerance(fitted.precision), new is None)
         arguments, count = [*band.arguments(run), reader, rises], len(comparison.reported)
-        outputs = dict.fromkeys(_DESCRIBED, ((count,), float))
-        arrays = map_rows(run, rows, _intervals, arguments, outputs, width=count)
+        arrays = map_rows(run, rows, _intervals, arguments, _outputs(count), width=count)
         if rows.lazy and rows.rows:
             positive = reduce_table(run, rows, Reduction(_count_positive, arguments, add_up))
         else:
@@ -123,9 +122,15 @@ def local_loco(
         result = along_rows(rows, arrays, _DESCRIBED).assign_coords(labels.coords).assign(labels.data_vars)
         return result.assign_attrs(band.attributes(run), engine=fitted.engine)
 
-    intervals = Step("intervals", find_intervals, Cost.of_passes(rows, 1 + rows.lazy, counted=new is None))
-    steps = [*fits.steps, *band.steps, intervals]
+    # Which variables "selected" reports is not known before the fits, and it may be few of very many.
+    cost = rows_cost(rows, _outputs(1 if chosen.selected else len(chosen.names)), counted=new is None)
+    cost += Cost.of_passes(rows, int(rows.lazy), counted=new is None)
+    steps = [*fits.steps, *band.steps, Step("intervals", find_intervals, cost)]
     return call.finish(fits.plan.engine, steps, estimator=estimator, alpha=float(alphas), left_out=fits.left_out)
+
+
+def _outputs(variables: int) -> Outputs:
+    return dict.fromkeys(_DESCRIBED, ((variables,), float))
 
 
 @dataclass

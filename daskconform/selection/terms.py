@@ -13,6 +13,7 @@ import numpy as np
 
 from daskconform.analysis.group_sums import GroupReduction, keep_group_reduction
 from daskconform.analysis.losses import RowLoss
+from daskconform.analysis.weights import largest_weight, relative_weights
 from daskconform.data.bins import Bins
 from daskconform.data.block import Block
 from daskconform.data.table import Table
@@ -67,7 +68,7 @@ def fold_edges(folds: np.ndarray) -> np.ndarray:
 class Terms(NamedTuple):
     """Some terms, none of which has zero weight."""
 
-    numbers: np.ndarray  # each row's position, or each group's number
+    numbers: np.ndarray  # each row's position, or each group's label from `Bins.labels`
     losses: np.ndarray  # models x terms: the sums over their rows, each row's loss times its weight
     weights: np.ndarray | None  # None where terms are unweighted rows
     folds: np.ndarray
@@ -118,7 +119,8 @@ def keeps_group_sums(groups: Bins | None, models: int, resources: Resources) -> 
 
 
 def _arguments(losses: LossMatrix, job: TermJob) -> list[object]:
-    return [losses.predictions.reader(job.total.models), losses.loss, losses.weighted, job.total]
+    largest = largest_weight(losses.table) if losses.weighted else None
+    return [losses.predictions.reader(job.total.models), losses.loss, largest, job.total]
 
 
 def _batches(
@@ -132,16 +134,13 @@ def _batches(
         yield batch, losses
 
 
-def _weights(batch: PredictionBatch) -> np.ndarray:
-    return np.asarray(batch.block.columns["sample_weight"], dtype=np.float64)[batch.rows]
-
-
-def _over_rows(block: Block, reader: PredictionReader, loss: RowLoss, weighted: bool, total: TermSum) -> Any:
+def _over_rows(block: Block, reader: PredictionReader, loss: RowLoss, largest: float | None, total: TermSum) -> Any:
+    """``largest`` is the table's largest weight, if the rows have any."""
     none = np.empty(0, dtype=np.int64)
-    found = total.of(Terms(none, np.empty((len(total.models), 0)), np.empty(0) if weighted else None, none))
+    found = total.of(Terms(none, np.empty((len(total.models), 0)), np.empty(0) if largest else None, none))
     for batch, losses in _batches(block, reader, loss, total):
-        if weighted:
-            weights = _weights(batch)
+        if largest:
+            weights = relative_weights(batch, largest)
             found += total.of(Terms.weighted(batch.positions, losses * weights, weights, batch.folds))
         else:
             found += total.of(Terms(batch.positions, losses, None, batch.folds))
@@ -165,12 +164,12 @@ def _reduce_groups(run: Run, losses: LossMatrix, groups: Bins, job: TermJob) -> 
 
 
 def _to_add_by_group(
-    block: Block, reader: PredictionReader, loss: RowLoss, weighted: bool, total: TermSum
+    block: Block, reader: PredictionReader, loss: RowLoss, largest: float | None, total: TermSum
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The losses, then ones and the folds' numbers, all times the rows' weights."""
     for batch, losses in _batches(block, reader, loss, total):
         columns = np.vstack([losses, np.ones(len(batch.rows)), batch.folds])
-        yield batch.rows, np.multiply(columns, _weights(batch), out=columns) if weighted else columns
+        yield batch.rows, np.multiply(columns, relative_weights(batch, largest), out=columns) if largest else columns
 
 
 def _as_terms(numbers: np.ndarray, sums: np.ndarray) -> Terms:

@@ -110,7 +110,10 @@ def loss_totals(run: Run, losses: LossMatrix, by_fold: bool) -> LossTotals | dic
         return failed
     folds = len(sizes) if by_fold or sizes.mean() >= LEAST_TERMS_TO_CENTRE else 1
     exclude, panels = losses.errors is not None, by_panel(losses.models)
-    jobs = [TermJob(_LossSums(folds, models=own, exclude=exclude)) for _, own in panels]
+    jobs = [
+        TermJob(_LossSums(folds, models=own, exclude=exclude, result_bytes=8 * (folds + 4) * len(own)))
+        for _, own in panels
+    ]
     parts: list[_Totals] = run.fetch(reduce_terms(run, losses, jobs))
     first = parts[0].summary
     if first.count == 0:

@@ -14,6 +14,7 @@ import daskconform as dc
 from daskconform.analysis import group_sums, splitting
 from daskconform.analysis.call import Call
 from daskconform.analysis.group_sums import GroupReduction, group_sums_cost, reduce_groups
+from daskconform.data import bins
 from daskconform.data.block import Block
 from daskconform.data.row_keys import group_keys, time_numbers
 from daskconform.data.splits import NOT_SCORED, Forward
@@ -114,7 +115,7 @@ def test_groups_are_dealt_out_evenly_wherever_they_lie(count, parts, monkeypatch
     order = np.random.default_rng(1).permutation(ROWS)
     moved = called(in_chunks(X, CHUNKS), groups=labels[order].astype(str))
     np.testing.assert_array_equal(moved.folds(5).fold_of(moved.rows()), folds[order])
-    np.testing.assert_array_equal(moved.groups.size_of(moved.rows()), np.bincount(labels)[labels[order]])
+    np.testing.assert_array_equal(moved.groups.compact_sizes.size_of(moved.rows()), np.bincount(labels)[labels[order]])
     assert count == 5 or (call.folds(5, seed=1).fold_of(call.rows()) != folds).any()
 
 
@@ -227,7 +228,7 @@ def check_sums(labels, passes, lazy=True):
     job = GroupReduction(positive_rows, [], 4, listed, [2])
     parts = call.perform(Step("", lambda run: reduce_groups(run, table, groups, job)))
     found = pd.concat(pd.DataFrame(sums.T, numbers) for numbers, sums in parts).sort_index()
-    expected = pd.DataFrame(2 * X[Y > 0]).groupby(groups.of(call.rows())[Y > 0]).sum()
+    expected = pd.DataFrame(2 * X[Y > 0]).groupby(group_keys(call.rows())[Y > 0]).sum()
     pd.testing.assert_frame_equal(found, expected)
 
 
@@ -250,4 +251,53 @@ def test_local_threads_keep_their_own_sums(threads, monkeypatch):
 
 def test_groups_are_summed_on_a_cluster(client, monkeypatch):
     monkeypatch.setattr(group_sums, "_LARGEST_BUCKET", 4000)
-    check_sums(np.arange(ROWS) % 170, False)
+    monkeypatch.setattr(bins, "_MOST_LISTED", 10)
+    check_sums(np.where(np.arange(ROWS) < 300, np.arange(ROWS) // 3, np.arange(ROWS) % 170), False)
+
+
+def test_the_sizes_of_many_groups_are_exact_in_three_bytes_each(monkeypatch):
+    monkeypatch.setattr(bins, "_MOST_LISTED", 10)
+    sizes = np.append(np.random.default_rng(0).integers(1, 30, size=20_000), [255, 256, 70_000])
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    call = Call("test", {"groups": labels})
+    call.table(np.zeros((len(labels), 1)), labels)
+    np.testing.assert_array_equal(call.groups.compact_sizes.size_of(call.rows()), sizes[labels])
+    assert len(pickle.dumps(call.groups.compact_sizes)) < 3 * len(sizes)
+
+
+def test_groups_that_the_workers_cannot_hold_are_refused_at_once(client, monkeypatch):
+    monkeypatch.setattr(group_sums, "_NEGLIGIBLE_BYTES", 0)
+    with dask.config.set({"daskconform.worker-memory": "4kB"}):
+        with pytest.raises(dc.TooLargeError, match="lists each of 300 groups"):
+            called(groups=np.arange(ROWS) // 2).folds(GroupKFold(3))
+        call = called(groups=np.arange(ROWS) // 2)
+        with pytest.raises(dc.TooLargeError, match="the sizes of 300 groups"):
+            group_sums_cost(call.splitting.table, call.groups, 4, call.resources).requires.check(call.resources)
+
+
+@pytest.mark.parametrize("dtype", [object, "U", "T", "string[pyarrow]", "string[python]", "category"])
+def test_texts_have_their_own_keys_unless_they_are_whole_numbers(dtype):
+    numbers = [0, 7, -7, 2**63 - 1]
+    texts = [
+        "",
+        "-",
+        "07",
+        "-0",
+        "7.5",
+        "7 ",
+        "é",
+        "abcdefgh",
+        "abcdefghi",
+        "abcdefghj",
+        "bbcdefghi",
+        *map(str, numbers),
+    ]
+    given = np.array(texts, dtype) if dtype in (object, "U", "T") else pd.array(texts, dtype)
+
+    def keys(labels):
+        return group_keys(Block(np.empty((len(labels), 0)), None, 0, {"groups": labels})).tolist()
+
+    assert len(set(keys(given))) == len(texts)
+    assert keys(given)[:-4] == keys(np.array([*texts[:-4], 0.5], object))[:-1]
+    assert keys(given[-4:]) == keys(np.array(numbers))
+    assert keys(given[:1]) == keys(given)[:1]

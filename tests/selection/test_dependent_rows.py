@@ -56,7 +56,7 @@ def test_p_values_of_groups(models, draws, count, weighted):
     weights = rng.exponential(size=400) if weighted else None
     arguments = {"groups": groups, "sample_weight": weights, "n_bootstrap": draws, "random_state": 1}
     result = dc.cvc_from_losses(da.from_array(L, (150, -1)), groups % count, **arguments)
-    numbers = group_keys(Block(np.empty((60, 0)), None, 0, {"groups": np.arange(60)})).argsort().argsort()
+    numbers = group_keys(Block(np.empty((60, 0)), None, 0, {"groups": np.arange(60)}))
     normals = np.array([generator(1, "bootstrap", number).standard_normal(draws) for number in numbers])
     expected = grouped_p_values(L, groups % count, groups, weights if weighted else 1, normals)
     assert_close(result.p_value.values, expected, draws, exact=models > 30)
@@ -91,7 +91,7 @@ def test_groups_of_one_row_and_equal_weights_change_nothing(models, nothing):
 @pytest.mark.parametrize("groups", [None, GROUPS])
 def test_weights_have_no_units_and_rows_of_no_weight_do_not_count(groups):
     L, kept = close_models(120, 5), GROUPS % 4 > 0  # all of one fold has no weight
-    all_rows = dc.cvc_from_losses(L, GROUPS % 4, groups=groups, sample_weight=1e150 * WEIGHTS * kept, random_state=0)
+    all_rows = dc.cvc_from_losses(L, GROUPS % 4, groups=groups, sample_weight=1e307 * WEIGHTS * kept, random_state=0)
     some = {"groups": None if groups is None else groups[kept], "sample_weight": WEIGHTS[kept]}
     assert_same(all_rows, dc.cvc_from_losses(L[kept], GROUPS[kept] % 4, random_state=0, **some))
 
