@@ -21,6 +21,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from daskconform._compat.cloning import settings_kept_by_clone
 from daskconform.store import code
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype)
@@ -100,8 +101,7 @@ class Fingerprints:
         if isinstance(value, _INERT):
             return [kind.__name__]
         if _is_cloned_from_parameters(value) and cloned:
-            kept = [getattr(value, name, None) for name in ("_sklearn_output_config", "_metadata_request")]
-            return [of(kind), of(value.get_params(deep=False)), of(kept)]
+            return [of(kind), of(value.get_params(deep=False)), of(settings_kept_by_clone(value))]
         # This package's own objects, such as a grid, hold estimators only to clone them.
         return [of(kind), of(_state(value), cloned and str(kind.__module__).startswith("daskconform."))]
 
