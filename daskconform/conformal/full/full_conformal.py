@@ -16,7 +16,7 @@ from daskconform.conformal.calibration import warn_if_infinite
 from daskconform.conformal.full.ridge.steps import RidgePlan
 from daskconform.conformal.full.row_by_row import RowByRowPlan
 from daskconform.conformal.full.spec import FullConformalSpec, FullIntervals, ScoreFunction
-from daskconform.conformal.full.transformed_target import TargetScale, original_scale
+from daskconform.conformal.full.transformed_target import ChangeOfVariable, original_scale
 from daskconform.conformal.scores import Absolute, Normalized
 from daskconform.data.block import Block
 from daskconform.data.splits import Unsplit
@@ -26,9 +26,8 @@ from daskconform.errors import InputError
 from daskconform.fitting.candidates import Candidates
 from daskconform.fitting.engines.linear.problem import linear_problems
 from daskconform.fitting.refusals import has_kernel
-from daskconform.runtime.costs import Cost, Requirement
 from daskconform.runtime.resources import Resources
-from daskconform.runtime.rows import Outputs, map_rows
+from daskconform.runtime.rows import Outputs, map_rows, rows_cost
 from daskconform.runtime.run import Run, Step, checked_costs
 from daskconform.stats.monotone import MonotoneTransform
 from daskconform.stats.ranks import conformal_ranks
@@ -101,7 +100,7 @@ def full_conformal(
     call = Call("full_conformal", locals())
     alphas, (points, relative), limits = checks.error_rates(alpha), _check_grid(grid), Bounds.of(bounds)
     checks.regressor("estimator", estimator)
-    _check_others(call, tol, score)
+    _check_options(call, tol, score)
     table = call.table(X, y)
     limits.check(table)
     if has_kernel(Candidates.of(estimator), table.rows, table.schema.width):
@@ -110,8 +109,10 @@ def full_conformal(
             "Give the variables, and an estimator that computes its own kernel, or use dc.cv_plus."
         )
     new = call.new_rows(X_new)
-    on_original_scale = callable(score) or isinstance(score, Absolute)
-    target = TargetScale(estimator, table) if on_original_scale else TargetScale.of(call, estimator, table)
+    if callable(score) or isinstance(score, Absolute):  # these score y as it is
+        target = ChangeOfVariable(estimator, table)
+    else:
+        target = ChangeOfVariable.of(call, estimator, table)
     transform, ranks = target.transform, conformal_ranks(alphas, table.rows)
     spec = FullConformalSpec(
         fit=call.spec(Candidates.of(target.estimator), Unsplit(table.rows)),
@@ -125,14 +126,14 @@ def full_conformal(
         transformed_residuals=target.refitted,
     )
     plan = _plan(spec, target.table, new, call.resources)
+    outputs = dict(band_outputs(alphas))
+    if grid is not None:
+        outputs["p_value"] = (points.shape, np.float64)
+    if relative:
+        outputs["trial_value"] = (points.shape, np.float64)
 
     def band(run: Run) -> xr.Dataset:
         warn_if_infinite(table.rows, alphas)
-        outputs = dict(band_outputs(alphas))
-        if grid is not None:
-            outputs["p_value"] = (points.shape, np.float64)
-        if relative:
-            outputs["trial_value"] = (points.shape, np.float64)
         arguments = [ranks, outputs, transform, *run.result(plan.steps[-1])]
         arrays = map_rows(run, new, _band_block, arguments, outputs, _VALUES_PER_ROW)
         arrays |= {end: limits.clip(arrays[end]) for end in ("lower", "upper")}
@@ -147,10 +148,7 @@ def full_conformal(
         result["p_value"] = ("row", "trial"), p_values, {"long_name": "conformal p-value"}
         return result.assign_coords(trial_value=(*trial_values, {"long_name": "trial value of y"}))
 
-    what = f"The p-values of {new.rows:,} new rows at {len(points):,} trial values are held in memory"
-    p_values = Requirement(32 * new.rows * len(points), what, "Use a smaller grid, or a Dask X_new.")
-    banding = Step("banding", band, Cost.of_passes(new, counted=False, requires=None if new.lazy else p_values))
-    steps = [*plan.steps, banding]
+    steps = [*plan.steps, Step("banding", band, rows_cost(new, outputs))]
     if (fits := sum(cost.fits for cost in checked_costs(steps, call.resources))) > MAX_FITS:
         raise InputError(
             f"{new.rows:,} new rows need about {fits:,} fits, more than the limit of {MAX_FITS:,}. "
@@ -176,7 +174,7 @@ def _check_grid(grid: Any) -> tuple[np.ndarray, bool]:
     return values, False
 
 
-def _check_others(call: Call, tol: object, score: object) -> None:
+def _check_options(call: Call, tol: object, score: object) -> None:
     if call.max_train_rows is not None:
         raise InputError("max_train_rows is not for full_conformal, whose fits need every row. Sample X first.")
     if call.fit_params:

@@ -26,16 +26,16 @@ from daskconform.stats.monotone import MonotoneTransform, apply_to_column
 
 
 @dataclass
-class TargetScale:
+class ChangeOfVariable:
     """The estimator and the table to run full conformal on, and the way back to the user's y."""
 
     estimator: Estimator
     table: Table
-    transform: MonotoneTransform | None = None  # the change of variable, if the table's y is transformed
+    transform: MonotoneTransform | None = None  # the fixed function that the table's y has been through, if any
     refitted: bool = False  # whether each fit's own transformer gives the scale of its residuals
 
     @classmethod
-    def of(cls, call: Call, estimator: Estimator, table: Table) -> "TargetScale":
+    def of(cls, call: Call, estimator: Estimator, table: Table) -> "ChangeOfVariable":
         """The transformed scale, if the estimator has one. A fixed function must be monotone over the table's y."""
         transformer, learns = target_transformer(estimator)
         regressor = _replace_last(estimator, _inner_regressor)
