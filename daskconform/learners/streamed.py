@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.utils import (
@@ -28,10 +29,13 @@ from daskconform.learners.base import check_number
 from daskconform.learners.streamed_steps import trainers_for
 from daskconform.stats.grouping import grouped
 
+Rows: TypeAlias = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix
+"""Rows in memory, in any form that the estimator takes."""
+
 
 @dataclass(frozen=True)
 class Batching:
-    """Each training row draws its batch, uniformly and by its position alone."""
+    """The division of training rows into batches of about ``size``. A row draws its batch by its position alone."""
 
     seed: int
     size: int
@@ -64,14 +68,14 @@ class StreamedFit:
     def passes(self) -> int:
         return self._trainer.passes
 
-    def expect(self, labels: np.ndarray) -> None:
+    def set_classes(self, labels: np.ndarray) -> None:
         """Tell a classifier the labels of the training rows, which no one batch need hold."""
         assert_all_finite(labels, input_name="y")
         if labels.dtype.kind == "f" and (labels % 1).any():
             raise InputError("Unknown label type: y is continuous, but the estimator is a classifier.")
         self._last.options["classes"] = np.unique(labels)
 
-    def learn(self, number: int, X: Any, y: np.ndarray, weights: np.ndarray | None = None) -> None:
+    def learn(self, number: int, X: Rows, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Take a batch, with its rows in the order of their positions. They are not changed."""
         epoch = self.streamed.epochs - self._last.passes
         order = np.random.default_rng([number, epoch, 1, self.batching.seed]).permutation(len(y))
@@ -89,7 +93,7 @@ class StreamedFit:
             self.streamed.estimator_ = self._trainer.estimator
 
 
-def _checked_weights(given: Any, rows: int) -> np.ndarray:
+def _checked_weights(given: ArrayLike, rows: int) -> np.ndarray:
     weights = np.asarray(given, dtype=np.float64)
     if weights.shape != (rows,):
         raise InputError(
@@ -148,13 +152,20 @@ class Streamed(MetaEstimatorMixin, BaseEstimator):
     n_features_in_ = _of_inner("n_features_in_")
     feature_names_in_ = _of_inner("feature_names_in_")
 
-    def __init__(self, estimator: Any, epochs: int = 1, *, batch_size: int = 8192, random_state: Any = None) -> None:
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        epochs: int = 1,
+        *,
+        batch_size: int = 8192,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
         self.estimator = estimator
         self.epochs = epochs
         self.batch_size = batch_size
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: object) -> "Streamed":
+    def fit(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: object) -> Self:
         """Train a copy of the estimator on rows that are in memory.
 
         ``sample_weight`` and ``params`` go to ``partial_fit``: in a Pipeline, to that of its last step.
@@ -166,13 +177,13 @@ class Streamed(MetaEstimatorMixin, BaseEstimator):
             X = X.tocsr()
         elif not isinstance(X, pd.DataFrame | pd.Series | list):
             X = np.asarray(X)
-        y = column_or_1d(y, warn=True)
+        y = np.asarray(column_or_1d(y, warn=True))
         check_consistent_length(X, y)
         if len(y) == 0:
             raise InputError("Streamed needs at least one row to train on.")
         weights = None if sample_weight is None else _checked_weights(sample_weight, len(y))
         if is_classifier(self):
-            fit.expect(y)
+            fit.set_classes(y)
         batches = list(grouped(fit.batching.numbers(len(y), 0, len(y))))
         while fit.passes:
             for number, rows in batches:
@@ -184,27 +195,27 @@ class Streamed(MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.estimator_
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         """The fitted estimator's ``predict``."""
         return self._fitted().predict(X)
 
     @available_if(_inner_has("predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         """The fitted estimator's ``predict_proba``."""
         return self._fitted().predict_proba(X)
 
     @available_if(_inner_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Rows) -> np.ndarray:
         """The fitted estimator's ``predict_log_proba``."""
         return self._fitted().predict_log_proba(X)
 
     @available_if(_inner_has("decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Rows) -> np.ndarray:
         """The fitted estimator's ``decision_function``."""
         return self._fitted().decision_function(X)
 
     @available_if(_inner_has("score"))
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The fitted estimator's ``score``."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self._fitted().score(X, y, **weights)

@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing, get_tags
 from daskconform.errors import InputError
 
 # Their fit reads only the number of columns, unless a parameter has the value given here.
-_SHAPED: dict[type, dict[str, str]] = {
+_NEED_ONLY_WIDTH: dict[type, dict[str, str]] = {
     preprocessing.PolynomialFeatures: {},
     kernel_approximation.PolynomialCountSketch: {},
     kernel_approximation.SkewedChi2Sampler: {},
@@ -73,11 +73,11 @@ class _EncoderTrainer(Trainer):
             raise InputError(f"Streamed cannot train {type(self.estimator).__name__} on sparse input.")
         if self._rows is not None:
             X = pd.concat([self._rows, X]) if isinstance(X, pd.DataFrame) else np.concatenate([self._rows, X])
-        repeats = [column.duplicated().to_numpy() for _, column in self._distinctions(pd.DataFrame(X)).items()]
+        repeats = [column.duplicated().to_numpy() for _, column in self._values_to_show(pd.DataFrame(X)).items()]
         self._rows = _safe_indexing(X, np.flatnonzero(~np.all(repeats, axis=0)))
 
-    def _distinctions(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The values of which each column's kept rows must show every one."""
+    def _values_to_show(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """What the step learns from in each cell. The rows that are kept show each column's every such value."""
         return frame
 
     def _finish(self, X: Any, y: np.ndarray) -> None:
@@ -98,7 +98,7 @@ class _ImputerTrainer(_EncoderTrainer):
             self._sums = self._sums + np.nansum(values, axis=0)
             self._counts = self._counts + (~np.isnan(values)).sum(axis=0)
 
-    def _distinctions(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _values_to_show(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame.isna()
 
     def _finish(self, X: Any, y: np.ndarray) -> None:
@@ -176,8 +176,8 @@ def _is_skipped(step: Any) -> bool:
 
 
 def _is_stateless(step: Any) -> bool:
-    if type(step) in _SHAPED:
-        return all(getattr(step, name) != value for name, value in _SHAPED[type(step)].items())
+    if type(step) in _NEED_ONLY_WIDTH:
+        return all(getattr(step, name) != value for name, value in _NEED_ONLY_WIDTH[type(step)].items())
     return isinstance(step, FrozenEstimator) or (hasattr(step, "__sklearn_tags__") and not get_tags(step).requires_fit)
 
 

@@ -48,7 +48,7 @@ class Held:
         for position in columns.tolist():
             column = pd.Series(column_values(X, position))
             present = (column.iloc[row] for row in np.flatnonzero(column.notna()))
-            values[position] = next((value for value in present if not _is_infinite(value)), column.iloc[0])
+            values[position] = next((value for value in present if can_hold_at(value)), column.iloc[0])
         return cls(values)
 
     def __call__(self, X: Features) -> Features:
@@ -74,8 +74,11 @@ class Held:
         return X
 
 
-def _is_infinite(value: object) -> bool:
-    return isinstance(value, float | np.floating) and bool(np.isinf(value))
+def can_hold_at(value: Any) -> bool:
+    """Whether a cell's value is neither missing nor infinite, so that a column may be held at it."""
+    if isinstance(value, float | np.floating):
+        return bool(np.isfinite(value))
+    return not (pd.api.types.is_scalar(value) and pd.isna(value))
 
 
 @dataclass

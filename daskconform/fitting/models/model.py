@@ -124,7 +124,7 @@ def _fit_on_columns(
 
 def has_one_class(estimator: Any, y: np.ndarray) -> bool:
     """Whether a classifier is to be fitted on rows of one class. Most refuse, yet a random split can give such rows."""
-    if not (len(y) and y[0] == y[-1] and (y == y[0]).all()):
+    if not (y.ndim == 1 and len(y) and y[0] == y[-1] and (y == y[0]).all()):
         return False
     return classifies(estimator) and not isinstance(final_step(estimator), FrozenEstimator)
 

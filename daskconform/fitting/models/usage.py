@@ -28,7 +28,8 @@ _SELECTING = (
     learners.SparseAdditive,
     learners.ForwardStepwise,
 )
-_CONVEX = (*_SELECTING, linear_model.LogisticRegression, linear_model.QuantileRegressor)
+# The same holds for these two, but few of their fits leave a column unused.
+_WITH_EXACT_ZEROS = (*_SELECTING, linear_model.LogisticRegression, linear_model.QuantileRegressor)
 
 
 @dataclass
@@ -64,7 +65,7 @@ def _usage(model: Any, width: int) -> Usage:
         return _usage_after(model.first, model.last, width)
     if isinstance(model, Pipeline):
         return _usage_after([step for _, step in model.steps[:-1]], model[-1], width)
-    if not isinstance(model, _CONVEX):
+    if not isinstance(model, _WITH_EXACT_ZEROS):
         return Usage(_used_directly(model, width))
     tuned = [value for name in ("alpha_", "l1_ratio_", "C_") for value in np.ravel(getattr(model, name, []))]
     return Usage(_used_directly(model, width), True, tuple(float(value) for value in tuned if value))

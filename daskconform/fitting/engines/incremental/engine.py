@@ -59,7 +59,7 @@ class _Schedule:
     by_batching: dict[Batching, list[int]] = field(default_factory=lambda: defaultdict(list))  # as of fold 0
     failures: list[FitInfo] = field(default_factory=list)  # of the candidates that cannot be streamed
     held: set[int] = field(default_factory=set)  # the columns that some candidate may hold constant
-    classes: bool = False
+    classes: bool = False  # whether y holds labels
 
     @classmethod
     def of(cls, spec: FitSpec, candidates: np.ndarray) -> "_Schedule":
@@ -107,8 +107,8 @@ class IncrementalEngine(Engine):
         nbytes = int(_COPIES * max(load_bytes(resources), rows * table.row_bytes))
         what = f"Each batch has about {rows:,} rows ({format_bytes(int(rows * table.row_bytes))})"
         need = Requirement(nbytes, what, "Give dc.Streamed a smaller batch_size, or use larger workers.")
-        turns = math.ceil(split.n_fits / self._folds_at_once(resources))
-        shuffles, waves = turns * len(alike), turns * sum(len(_waves(own)) for own in alike.values())
+        fold_groups = math.ceil(split.n_fits / self._folds_at_once(resources))
+        shuffles, waves = fold_groups * len(alike), fold_groups * sum(len(_waves(own)) for own in alike.values())
         fits = split.n_fits * sum(map(len, alike.values()))
         shuffling = Cost(
             tasks=shuffles * len(block_runs(table, resources)),
@@ -123,7 +123,7 @@ class IncrementalEngine(Engine):
         schedule = _Schedule.of(self.spec, fitted.take(self.name, candidates))
         fitted.record(schedule.failures)
         for alike in schedule.by_batching.values():
-            left = [f for f in range(self.spec.split.n_fits) if any((f, v) not in fitted.resumed for v in alike)]
+            left = [f for f in range(self.spec.split.n_fits) if any((f, c) not in fitted.resumed for c in alike)]
             at_once = min(self._folds_at_once(run.resources), self._folds_on_disk(run)) if left else 1
             for first in range(0, len(left), at_once):
                 self._fit_folds(fitted, schedule, alike, left[first : first + at_once])
@@ -135,7 +135,7 @@ class IncrementalEngine(Engine):
         with scratch_space(fitted.run.client) as scratch:
             shuffle = Shuffle(fitted, scratch, batchings, summarise)
             for panel, wave in _waves(alike):
-                if wanted := [(fold, v) for fold in folds for v in wave if (fold, v) not in fitted.resumed]:
+                if wanted := [(fold, c) for fold in folds for c in wave if (fold, c) not in fitted.resumed]:
                     output = as_output(train(fitted, shuffle, wanted))
                     add_models(fitted, panel, [fitted.run.share(output)], list(output.infos))
 

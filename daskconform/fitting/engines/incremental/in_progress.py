@@ -38,7 +38,7 @@ class FitInProgress:
         self.model = Model(estimator) if self._view is None else Model(estimator, self._view)
         self._fit = StreamedFit(estimator, spec.fit_params)
         if classifies(estimator):
-            self._fit.expect(summary.classes)
+            self._fit.set_classes(summary.classes)
 
     @property
     def done(self) -> bool:
@@ -60,7 +60,6 @@ def _constant(dummy: Any, summary: TrainingSummary) -> Model:
         counts = [summary.counts[label] for label in classes.tolist()]
         dummy.fit(np.empty((len(classes), 0)), classes, sample_weight=counts)
     else:
-        dummy.fit(
-            np.empty((1, 0)), np.array([summary.weighted_total / summary.weight], dtype=summary.first_row[1].dtype)
-        )
+        mean = summary.weighted_total / summary.weight
+        dummy.fit(np.empty((1, 0)), np.array([mean], dtype=summary.first_row[1].dtype))
     return Model(dummy, Dropped(np.empty(0, dtype=int)))

@@ -130,19 +130,11 @@ def _write_buckets(
     for fold, (layout, before) in places.items():
         rows, y = spec.split.train_rows(block, fold), spec.y_for(block, fold)
         if len(rows):
-            numbers = layout.batching.numbers(layout.rows, before, before + len(rows))
-            pieces = (
-                (
-                    bucket,
-                    BatchedRows(
-                        take_rows(block.X, rows[own]),
-                        y[rows[own]],
-                        None if weights is None else weights[rows[own]],
-                        numbers[own],
-                    ),
-                )
-                for bucket, own in grouped(numbers // (layout.batches * layout.loads))
-            )
+            drawn = layout.batching.numbers(layout.rows, before, before + len(rows))
+            batched = BatchedRows(block.X, y, weights, np.zeros(len(block), drawn.dtype))
+            batched.numbers[rows] = drawn
+            buckets = grouped(drawn // (layout.batches * layout.loads))
+            pieces = ((bucket, batched.take(rows[own])) for bucket, own in buckets)
             written[fold] = scratch.write(layout.buckets, pieces), summarise(block.X, y, weights, rows)
     return written
 

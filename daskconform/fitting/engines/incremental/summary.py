@@ -7,11 +7,7 @@ import numpy as np
 import pandas as pd
 
 from daskconform.data.block import Features, take_rows
-from daskconform.fitting.models.leaving_out import Held, constant_columns
-
-
-def _usable(value: Any) -> bool:
-    return not (pd.isna(value) or value in (np.inf, -np.inf))
+from daskconform.fitting.models.leaving_out import Held, can_hold_at, constant_columns
 
 
 @dataclass
@@ -53,7 +49,7 @@ class TrainingSummary:
             self.total + later.total,
             self.weighted_total + later.weighted_total,
             {label: self.counts.get(label, 0) + later.counts.get(label, 0) for label in self.counts | later.counts},
-            {j: own if _usable(own) else later.held[j] for j, own in self.held.items()},
+            {j: own if can_hold_at(own) else later.held[j] for j, own in self.held.items()},
             {j: own for j, own in self.constants.items() if later.constants.get(j) == own},
         )
 

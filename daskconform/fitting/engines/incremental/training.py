@@ -22,7 +22,7 @@ from daskconform.runtime.context import fitting, stop_if_cancelled
 from daskconform.runtime.run import Run
 
 ROUND_SECONDS = 10.0
-_SUSPECT, _HOPELESS = 2, 5  # setbacks
+_RUN_ALONE_AFTER, _GIVE_UP_AFTER = 2, 5  # rounds in a row that came to nothing
 
 
 @dataclass
@@ -32,7 +32,7 @@ class FitGroup:
     fold: int
     fits: list[FitInProgress]
     buckets: int = 0  # read so far, over all passes
-    setbacks: int = 0  # rounds in a row that came to nothing
+    failed_rounds: int = 0  # rounds in a row that came to nothing
     deaths: int = 0  # those of them in which the cluster lost a worker
     lost: str | None = None  # a worker whose files could not be read
     finished: list[FinishedFit] = field(default_factory=list)
@@ -87,11 +87,11 @@ def train(fitted: FitResults, shuffle: Shuffle, wanted: Sequence[tuple[int, int]
     groups = [FitGroup(fold, own[i::each]) for fold, own in fits.items() for i in range(min(each, len(own)))]
     while active := [group for group in groups if group.fits]:
         # A fit that kills its worker sets back all others too. Suspects run alone, halved until one fit is left.
-        suspect = next((group for group in active if group.setbacks >= _SUSPECT), None)
+        suspect = next((group for group in active if group.failed_rounds >= _RUN_ALONE_AFTER), None)
         if suspect is not None and len(suspect.fits) > 1:
-            groups.append(FitGroup(suspect.fold, suspect.fits[1::2], suspect.buckets, _SUSPECT))
-            suspect.fits, suspect.setbacks, suspect.deaths = suspect.fits[::2], _SUSPECT, 0
-        elif suspect is not None and suspect.setbacks >= _HOPELESS:
+            groups.append(FitGroup(suspect.fold, suspect.fits[1::2], suspect.buckets, _RUN_ALONE_AFTER))
+            suspect.fits, suspect.failed_rounds, suspect.deaths = suspect.fits[::2], _RUN_ALONE_AFTER, 0
+        elif suspect is not None and suspect.failed_rounds >= _GIVE_UP_AFTER:
             finished.append(_give_up(spec, suspect))
         else:
             _round(fitted, shuffle, active if suspect is None else [suspect], groups)
@@ -116,10 +116,10 @@ def _round(fitted: FitResults, shuffle: Shuffle, chosen: Sequence[FitGroup], gro
     for group, ref in zip(chosen, refs, strict=True):
         after = FitGroup(group.fold, group.fits, group.buckets) if ref is None else next(trained)
         if after.buckets == group.buckets:
-            group.setbacks += 1
+            group.failed_rounds += 1
             group.deaths += worker_left or ref is None
         else:
-            group.setbacks = group.deaths = 0
+            group.failed_rounds = group.deaths = 0
         group.fits, group.buckets, group.lost = after.fits, after.buckets, after.lost
         group.finished += after.finished
 
@@ -129,9 +129,9 @@ def _workers(run: Run) -> set[str]:
 
 
 def _give_up(spec: FitSpec, group: FitGroup) -> FinishedFit:
-    if group.deaths < _HOPELESS - _SUSPECT:
+    if group.deaths < _GIVE_UP_AFTER - _RUN_ALONE_AFTER:
         raise ClusterError(
-            f"Streamed's shuffled rows could not be read back from the worker {group.lost}, {_HOPELESS} times in a "
-            "row. Check that the workers can reach each other, and that nothing empties their local directories."
+            f"Streamed's shuffled rows could not be read back from the worker {group.lost}, {_GIVE_UP_AFTER} times "
+            "in a row. Check that the workers can reach each other, and that nothing empties their local directories."
         )
     return died(spec, group.fits.pop().info.candidate, group.fold)
