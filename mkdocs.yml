@@ -29,7 +29,8 @@ plugins:
             show_source: false
             separate_signature: true
 nav:
-  - Start: index.md
+  - Home: index.md
+  - getting-started.md
   - Methods:
       - choosing.md
       - prediction-bands.md
