@@ -1,6 +1,7 @@
 """Independent random streams from one seed."""
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,6 +11,7 @@ def generator(seed: int, purpose: str, *place: int) -> np.random.Generator:
     return np.random.default_rng([zlib.crc32(purpose.encode()), *map(int, place), seed])
 
 
+@lru_cache(maxsize=256)
 def derived_seed(seed: int, purpose: str, *place: int) -> int:
     """A seed that any ``random_state`` parameter accepts."""
     return int(generator(seed, purpose, *place).integers(2**31 - 1))

@@ -31,6 +31,7 @@ Uploads = dict[Hashable, Future]
 
 _UPLOAD = "shared-"
 _FRESH_SECONDS = 1.0
+_FEW_TASKS = 8  # whose order hardly matters for memory
 
 
 @dataclass(eq=False)
@@ -166,10 +167,23 @@ class Executor:
         self.is_computing = True
         try:
             with limit_threads("blas", stage.context.cores):
+                if get is dask.get and len(stage.tasks) <= _FEW_TASKS and len(stage.graph()) == len(stage.tasks):
+                    return self._in_order(stage, keys)
                 callbacks = [(None, None, self._raise_if_aborted, count, None)]
                 return list(get(stage.graph(), keys, callbacks=callbacks))
         finally:
             stage.context.stopped, self.is_computing = True, False
+
+    def _in_order(self, stage: TaskGraph, keys: list[Any]) -> list[Any]:
+        """Run the tasks here, as they were added. Dask takes longer to order a few small tasks than to run them."""
+        users, values = Counter([*keys, *(key for task in stage.tasks.values() for key in task.dependencies)]), {}
+        for key, task in stage.tasks.items():
+            self._raise_if_aborted()
+            values[key] = task(values)
+            self.progress.advance(stage.weights.get(key, 0))
+            users.subtract(task.dependencies)
+            values = {own: value for own, value in values.items() if users[own]}
+        return [values[key] for key in keys]
 
     def _submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future]:
         assert self.client is not None
