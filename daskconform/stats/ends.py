@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from daskconform.stats.compiled import kernel
+
 _OUTWARDS = 8 * np.finfo(np.float64).eps
 
 
@@ -13,16 +15,27 @@ def uncrossed(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def final_ends(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ends that are a prediction plus or minus a score, uncrossed and rounded outwards.
+    """Ends that are a prediction plus or minus a score, uncrossed and rounded outwards. The inputs are overwritten.
 
     A y whose score equals the threshold belongs to the band, but prediction + |y - prediction| can fall an epsilon
     short of it. Where y has few distinct values, that would lose a large share of the rows.
     """
-    lower, upper = uncrossed(lower, upper)
-    slack = np.where(lower < upper, _OUTWARDS * np.maximum(-lower, upper), 0)
-    return lower - np.where(_is_rounded(lower), slack, 0), upper + np.where(_is_rounded(upper), slack, 0)
+    lower, upper = np.ascontiguousarray(lower, np.float64), np.ascontiguousarray(upper, np.float64)
+    _finish(lower.reshape(-1), upper.reshape(-1))
+    return lower, upper
 
 
-def _is_rounded(values: np.ndarray) -> np.ndarray:
+@kernel()
+def _finish(lower: np.ndarray, upper: np.ndarray) -> None:
+    for i in range(len(lower)):
+        low, high = lower[i], upper[i]
+        if low > high:
+            low = high = (low + high) / 2
+        slack = _OUTWARDS * max(-low, high) if low < high else 0.0
+        lower[i], upper[i] = low - (slack if _is_rounded(low) else 0.0), high + (slack if _is_rounded(high) else 0.0)
+
+
+@kernel()
+def _is_rounded(value: float) -> bool:
     """Whether the last half of the digits is in use. An end such as 18.0 has lost nothing."""
-    return values.view(np.int64) & (2**26 - 1) != 0
+    return bool(np.float64(value).view(np.int64) & (2**26 - 1))

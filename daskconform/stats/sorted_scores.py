@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from daskconform.stats.rounding import tolerance
 
 ExactWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From segments and a score for each, to the weight of that segment's scores up to it, as fractions."""
+
+_WORTH_AN_INDEX = 32  # scores for each one that is searched for
 
 
 @dataclass
@@ -32,6 +35,9 @@ class SortedScores:
     weight_up_to: np.ndarray | None = None
     unit: float = 1.0
     group_sizes: np.ndarray | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_index"}
 
     def __sizeof__(self) -> int:
         return sum(own.nbytes for own in vars(self).values() if isinstance(own, np.ndarray))
@@ -72,7 +78,13 @@ class SortedScores:
 
     def search(self, segments: ArrayLike, scores: ArrayLike, inclusive: bool = False) -> np.ndarray:
         """The position in ``values`` after a segment's scores below each of these (or up to it). Both broadcast."""
-        return _searched(self.values, self.bounds, segments, scores, inclusive)
+        if np.size(scores) * _WORTH_AN_INDEX < len(self.values):
+            return _searched(self.values, self.bounds, segments, scores, inclusive)
+        return _searched(self.values, self.bounds, segments, scores, inclusive, self._index)
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        return _index_of(self.values, self.bounds)
 
     def count_below(self, segments: ArrayLike, scores: ArrayLike, inclusive: bool = False) -> np.ndarray:
         """The weight of a segment's scores below each of these (or up to it). Both broadcast."""
@@ -206,27 +218,93 @@ def running_sums(weights: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 
 def _searched(
-    ordered: np.ndarray, bounds: np.ndarray, segments: ArrayLike, queries: ArrayLike, inclusive: bool
+    ordered: np.ndarray,
+    bounds: np.ndarray,
+    segments: ArrayLike,
+    queries: ArrayLike,
+    inclusive: bool,
+    index: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> np.ndarray:
-    segments, queries = np.broadcast_arrays(np.asarray(segments, np.int64), np.asarray(queries, np.float64))
-    return _search(ordered, bounds, segments.flatten(), queries.flatten(), inclusive).reshape(queries.shape)
+    shape = np.broadcast_shapes(np.shape(segments), np.shape(queries))
+    segments, queries = np.full(shape, segments, np.int64).ravel(), np.full(shape, queries, np.float64).ravel()
+    if index is None:
+        return _search(ordered, bounds, segments, queries, inclusive).reshape(shape)
+    return _search_by_index(ordered, bounds, segments, queries, inclusive, *index).reshape(shape)
+
+
+@kernel()
+def _bucket(score: float, least: float, scale: float, count: int) -> int:
+    """Where the score would be among ``count`` values if they were evenly spaced, 1 / ``scale`` apart.
+
+    It never falls as the score rises, whatever the rounding, and is 0 where the arithmetic gives NaN.
+    """
+    place = (score - least) * scale
+    return int(min(place, count - 1.0)) if place > 0 else 0
+
+
+@kernel()
+def _index_of(ordered: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``firsts``, and each segment's scale. Segment s has its `_bucket` b from ``firsts[bounds[s] + b]`` on."""
+    counts, scales = np.zeros(len(ordered) + 1, np.int64), np.zeros(len(bounds) - 1)
+    for segment in np.flatnonzero(np.diff(bounds)):
+        start, stop = bounds[segment], bounds[segment + 1]
+        scales[segment] = scale = (stop - start) / (ordered[stop - 1] - ordered[start])
+        for i in range(start, stop):
+            counts[start + _bucket(ordered[i], ordered[start], scale, stop - start) + 1] += 1
+    return counts.cumsum(), scales
+
+
+@kernel()
+def _search_by_index(
+    ordered: np.ndarray,
+    bounds: np.ndarray,
+    segments: np.ndarray,
+    queries: np.ndarray,
+    inclusive: bool,
+    firsts: np.ndarray,
+    scales: np.ndarray,
+) -> np.ndarray:
+    """As `_search`, but each query bisects only the values of its own bucket."""
+    found, lengths = np.empty(len(queries), np.int64), np.zeros(len(queries), np.int64)
+    for i in range(len(queries)):
+        start, stop = bounds[segments[i]], bounds[segments[i] + 1]
+        found[i] = start
+        if start < stop:
+            bucket = start + _bucket(queries[i], ordered[start], scales[segments[i]], stop - start)
+            found[i], lengths[i] = firsts[bucket], firsts[bucket + 1] - firsts[bucket]
+    return _bisect(ordered, found, lengths, queries, inclusive)
 
 
 @kernel()
 def _search(
     ordered: np.ndarray, bounds: np.ndarray, segments: np.ndarray, queries: np.ndarray, inclusive: bool
 ) -> np.ndarray:
-    """Bisects for many queries in step, so that their reads of memory overlap. Segment -1 gives the array's length."""
-    found, lengths = bounds[segments], np.maximum(bounds[segments + 1] - bounds[segments], 0)
-    for start in range(0, len(queries), 32):
-        stop = min(start + 32, len(queries))
-        longest = lengths[start:stop].max()
-        while longest > 0:
-            for i in range(start, stop):
-                if lengths[i] > 0:
-                    half = lengths[i] >> 1
-                    value = ordered[found[i] + half]
-                    found[i] += (lengths[i] - half) * ((value < queries[i]) | (inclusive & (value == queries[i])))
-                    lengths[i] = half
-            longest >>= 1
+    """Segment -1 gives the array's length."""
+    starts = bounds[segments]
+    return _bisect(ordered, starts, np.maximum(bounds[segments + 1] - starts, 0), queries, inclusive)
+
+
+@kernel()
+def _bisect(
+    ordered: np.ndarray, found: np.ndarray, lengths: np.ndarray, queries: np.ndarray, inclusive: bool
+) -> np.ndarray:
+    """Moves each of ``found`` on, past those of the next ``lengths`` values that come before its query.
+
+    Many queries go in step and without branches, so that their reads of memory overlap.
+    """
+    unsettled = np.empty(256, np.uint64)
+    for start in range(0, len(queries), len(unsettled)):
+        count = 0
+        for i in range(start, min(start + len(unsettled), len(queries))):
+            unsettled[count] = i
+            count += lengths[i] > 0
+        while count:
+            before, count = count, 0
+            for slot in range(before):
+                j = unsettled[slot]
+                half = lengths[j] >> 1
+                value = ordered[np.uint64(found[j] + half)]
+                found[j] += (lengths[j] - half) * ((value < queries[j]) | (inclusive & (value == queries[j])))
+                lengths[j], unsettled[count] = half, j
+                count += half > 0
     return found
