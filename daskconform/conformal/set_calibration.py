@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import gen_batches
 
 from daskconform.conformal.calibration import stratum_codes, warn_if_infinite
 from daskconform.conformal.set_scores import SetScore
-from daskconform.data.bins import Bins
+from daskconform.data.bins import SizeLookup
 from daskconform.data.block import Block
 from daskconform.data.schema import list_names
 from daskconform.fitting.predictions import PredictionReader
@@ -46,7 +45,7 @@ class SetCalibration:
     def n_strata(self) -> int:
         return (1 if self.levels is None else len(self.levels)) * self._strata_of_a_level
 
-    def held_out_scores(self, block: Block, reader: PredictionReader, groups: Bins | None) -> Iterator[tuple]:
+    def held_out_scores(self, block: Block, reader: PredictionReader, groups: SizeLookup | None) -> Iterator[tuple]:
         """Batches of calibration scores (1 x rows), with the rows' strata and the sizes of any groups."""
         levels, sizes = stratum_codes(block, self.levels), None if groups is None else groups.size_of(block)
         shares, classes = self.score.shares(block.X, self.seed), Labels(self.classes)
@@ -122,8 +121,10 @@ class SetCalibration:
         The scores are lowered a little, so that one that ties up to rounding counts as tied.
         """
         levels, shares = stratum_codes(block, self.levels), self.score.shares(block.X, self.seed)
+        step = max(_LOOK_UPS_AT_ONCE // len(self.classes), 1)
         for batch, values in reader.every(block):
-            for own in gen_batches(batch.stop - batch.start, max(_LOOK_UPS_AT_ONCE // len(self.classes), 1)):
-                rows = slice(batch.start + own.start, batch.start + own.stop)
-                scores = self.score.of_classes(values[0, 0, own, :-1], shares[rows])
-                yield rows, values[0, 0, own, -1], self._strata(levels[rows]), scores - tolerance()
+            for first in range(batch.start, batch.stop, step):
+                rows, own = slice(first, min(first + step, batch.stop)), values[0, 0, first - batch.start :][:step]
+                scores = self.score.of_classes(own[:, :-1], shares[rows])
+                strata = self._strata(levels[:1] if self.levels is None else levels[rows])  # one row broadcasts quicker
+                yield rows, own[:, -1], strata, scores - tolerance()

@@ -9,12 +9,13 @@ from sklearn.frozen import FrozenEstimator
 
 from daskconform.analysis import checks
 from daskconform.analysis.call import Call
+from daskconform.analysis.group_sums import share_sizes, with_sizes
 from daskconform.analysis.labelling import along_rows, alpha_axis
 from daskconform.conformal.planning import sorting_cost
 from daskconform.conformal.set_calibration import SetCalibration
 from daskconform.conformal.set_scores import SetScore
 from daskconform.conformal.sorted_parts import SortedParts, sorting_bytes
-from daskconform.data.bins import Bins
+from daskconform.data.bins import SizeLookup
 from daskconform.data.block import Block
 from daskconform.data.table import Table
 from daskconform.data.target import Target
@@ -100,17 +101,18 @@ def plan_sets(
     calibration = SetCalibration(score, classes, call.seed, by_class, table.distinct.get("by"), delta, grouped)
 
     def sort(run: Run) -> SortedParts:
-        groups = run.share_once("groups", lambda: call.groups) if grouped else None
-        arguments = [run.share(calibration), fits.results(run).held_out.reader(), groups]
+        arguments = [run.share(calibration), fits.results(run).held_out.reader(), share_sizes(run, call.groups)]
         series = Series(table, _held_out_scores, arguments, parts.n_test, groups=calibration.n_strata)
         found = SortedParts.of(run, series, SortedScores.of_groups if grouped else SortedScores.of, whole=new is None)
         if alphas is not None:
-            calibration.warn_if_too_few(alphas, None if new is None else new.distinct.get("by"), found.totals(run))
+            totals = found.totals(run) if grouped or calibration.n_strata > 1 else np.array([parts.n_test])
+            calibration.warn_if_too_few(alphas, None if new is None else new.distinct.get("by"), totals)
         return found
 
     def cost(resources: Resources) -> Cost:
         reading = sorting_cost(table, parts.n_test, call.method) if new is None else Cost.of_passes(table)
-        return _with_more_memory(reading, _batch_bytes(table, classes) + sorting_bytes(parts.n_test, resources))
+        nbytes = _batch_bytes(table, classes) + sorting_bytes(parts.n_test, resources)
+        return with_sizes(_with_more_memory(reading, nbytes), table, call.groups, resources)
 
     return SetPlan(fits, calibration, Step("calibrating", sort, cost))
 
@@ -159,7 +161,7 @@ def _labelled(new: Table, arrays: dict[str, np.ndarray], classes: np.ndarray, al
 
 
 def _held_out_scores(
-    block: Block, calibration: SetCalibration, reader: PredictionReader, groups: Bins | None
+    block: Block, calibration: SetCalibration, reader: PredictionReader, groups: SizeLookup | None
 ) -> Iterator[tuple]:
     return calibration.held_out_scores(block, reader, groups)
 

@@ -42,7 +42,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if not (np.isscalar(y) or _is_labelled_or_lazy(y)):
+        if not (np.isscalar(y) or _is_plain(y, 1) or _is_labelled_or_lazy(y)):
             y = column_or_1d(y, warn=True)
         X = with_pandas_names(X)
         if _is_labelled_or_lazy(X):
@@ -64,6 +64,8 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
 
     def _new_data(self, X: TableLike) -> Any:
         self._check_fitted()
+        if _is_plain(X) and self._schema.feature_names is None and X.shape[1] == self._schema.width:
+            return X
         X = with_pandas_names(X)
         if not self._schema.is_table:
             X = X.data if isinstance(X, xr.DataArray) else X
@@ -157,4 +159,9 @@ def _is_labelled_or_lazy(values: Any) -> bool:
 
 def _as_array(X: Any) -> Any:
     """Check the shape. Whether text and missing values will do is for the inner estimator to say."""
-    return check_array(unmasked(X), accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    return X if _is_plain(X) else check_array(unmasked(X), accept_sparse="csr", dtype=None, ensure_all_finite=False)
+
+
+def _is_plain(values: object, ndim: int = 2) -> bool:
+    """Whether scikit-learn's checks of shape and type, which take longer than a small prediction, would pass it."""
+    return type(values) is np.ndarray and values.ndim == ndim and values.size > 0 and values.dtype.kind in "biuf"

@@ -5,17 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression
 
-from daskconform.data.block import Block, own_copy
+from daskconform.data.block import own_copy
 from daskconform.data.schema import Schema
 from daskconform.data.splits import Unsplit
 from daskconform.fitting.candidates import Candidates
+from daskconform.fitting.engines.frozen_linear import is_one_product, linear_models
 from daskconform.fitting.engines.refit.predictors import FittedModels
 from daskconform.fitting.models.frozen import frozen_columns
 from daskconform.fitting.models.model import Model
-from daskconform.fitting.predictions import Index, PredictionReader, Predictor
+from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.responses import Response
 from daskconform.fitting.spec import FitSpec
 from daskconform.fitting.spread import ReaderWithSpread
@@ -53,27 +52,14 @@ def _reader(models: list[list[Any]], schema: Schema, response: Response, role: s
     names = [f"fold {fit} of {count - 1}" for fit in range(1, count)] + ["all rows" if count > 1 else "its rows"]
     split, described = _FinishedFits(0, count=count), Candidates.of(*models[-1], role=role)
     spec = FitSpec(described, split, schema, 0, response=response, fold_names=names)
-    if type(response) is Response and all(_is_one_product(model, schema) for fit in models for model in fit):
-        coef = np.array([[model.coef_ for model in fit] for fit in models])
-        intercept = np.array([[model.intercept_ for model in fit] for fit in models], dtype=np.float64)
-        return PredictionReader(spec, candidates, [_Products(candidates, models, coef, intercept[..., None])])
+    if all(is_one_product(model, schema, response) for fit in models for model in fit):
+        return PredictionReader(spec, candidates, [linear_models(candidates, models, response)])
     columns = pd.DataFrame(columns=list(schema.names)) if schema.is_frame else np.empty((0, schema.width))
     ready = [
         [Model(model, (frozen_columns(model, columns) if schema.is_table else None) or own_copy) for model in fit]
         for fit in models
     ]
     return PredictionReader(spec, candidates, [FittedModels(fit, candidates, own) for fit, own in enumerate(ready)])
-
-
-def _is_one_product(model: Any, schema: Schema) -> bool:
-    """Whether it is one of scikit-learn's linear regressions, fitted on just these columns of numbers."""
-    kind = type(model.estimator if isinstance(model, FrozenEstimator) else model)
-    if getattr(kind, "predict", None) is not LinearRegression.predict or not kind.__module__.startswith("sklearn."):
-        return False
-    names = [] if schema.feature_names is None else list(schema.feature_names)
-    same_columns = list(getattr(model, "feature_names_in_", [])) == names and np.shape(model.coef_) == (schema.width,)
-    is_plain = model.coef_.dtype == np.float64 and np.ndim(model.intercept_) == 0
-    return same_columns and is_plain and bool(schema.numeric.all())
 
 
 @dataclass
@@ -85,29 +71,3 @@ class _FinishedFits(Unsplit):
     @property
     def n_fits(self) -> int:
         return self.count
-
-
-@dataclass
-class _Products(Predictor):
-    """Linear ``models`` that all predict at once. ``coef`` is fits x candidates x columns, and ``intercept`` x 1."""
-
-    candidates: np.ndarray
-    models: list[list[Any]]
-    coef: np.ndarray
-    intercept: np.ndarray
-
-    fold = table = None
-    checked = False
-
-    def only(self, wanted: np.ndarray) -> Predictor:
-        models = [[fit[slot] for slot in np.flatnonzero(wanted)] for fit in self.models]
-        return _Products(self.candidates[wanted], models, self.coef[:, wanted], self.intercept[:, wanted])
-
-    def fill(self, spec: FitSpec, block: Block, rows: Index, folds: range, where: Index, out: np.ndarray) -> None:
-        coef, intercept = self.coef[folds.start : folds.stop], self.intercept[folds.start : folds.stop]
-        with np.errstate(all="ignore"):
-            values = coef.reshape(intercept.size, -1) @ block.matrix()[rows].T
-            out[:, where] = values.reshape(*coef.shape[:2], -1) + intercept
-
-    def estimator(self, spec: FitSpec, candidate: int, fold: int) -> Any:
-        return self.models[fold][self.candidates.tolist().index(candidate)]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 import daskconform as dc
 from tests.helpers import assert_same_numbers, frame, regression
@@ -20,6 +20,26 @@ def test_the_band_is_that_of_predict(form):
     fast, slow = (dc.split_conformal(*data, split=range(0, 120, 3), engine=own) for own in ("auto", "refit"))
     assert fast.engine == "linear"
     assert_same_numbers(fast, slow)
+
+
+@pytest.mark.parametrize("form", [np.asarray, frame])
+@pytest.mark.parametrize("edges", [[0.5], [0.2, 0.5, 0.7]])
+def test_the_sets_are_those_of_predict_proba(form, edges):
+    labels = np.array(list("dcba"))[np.digitize(y, np.quantile(y, edges))]
+    model, new = LogisticRegression().fit(form(X), labels), form(np.vstack([X[:30], 1e4 * X[:3]]))
+    data, options = (FrozenEstimator(model), form(X), labels, new), {"score": "aps", "random_state": 0}
+    fast, slow = (dc.conformal_sets(*data, split=range(0, 120, 3), engine=own, **options) for own in ("auto", "refit"))
+    assert fast.engine == "linear"
+    assert fast.equals(slow)
+    fitted = dc.ConformalClassifier(FrozenEstimator(model)).fit(form(X), labels)
+    np.testing.assert_allclose(fitted.predict_proba(new), model.predict_proba(new), atol=1e-14)
+    with pytest.raises(ValueError, match=r"missing|NaN"):
+        fitted.predict_set(new * np.array([1, np.nan, 1, 1]))
+
+
+def test_a_class_that_the_model_never_saw_has_probability_0():
+    model, labels = FrozenEstimator(LogisticRegression().fit(X, 2 * (y > np.median(y)))), np.arange(len(y)) % 3
+    assert (dc.ConformalClassifier(model).fit(X, labels).predict_proba(X)[:, 1] == 0).all()
 
 
 def test_other_columns_are_matched_and_a_gap_is_named():
