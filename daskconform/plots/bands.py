@@ -104,7 +104,8 @@ def draw_band(
     """
     order = np.argsort(places, kind="stable")
     levels = [level.isel(row=order) for level in levels_of(band)]
-    few = len(places) <= MOST_NAMED
+    category = places.round() if x is not None and x.dtype.kind not in "iufM" else np.zeros(len(places))
+    few = len(places) <= max(MOST_NAMED, 10 * len(np.unique(category)))
     line = not few and is_smooth(levels[0].prediction.values)
     ribbon = line and all(is_smooth(level[end].values) for level in levels for end in ("lower", "upper"))
     room = min(inches_along(ax.xaxis) / 5.4, 1)
@@ -112,8 +113,7 @@ def draw_band(
         kept = at_random(len(order), max(round(MOST_BARS * room), 2 * MOST_NAMED))
         order, levels = order[kept], [level.isel(row=kept) for level in levels]
     places, prediction = places[order], levels[0].prediction.values
-    # No line leads from one category to the next.
-    gaps = np.diff(places.round()) > 0 if x is not None and x.dtype.kind not in "iufM" else np.zeros(0, dtype=bool)
+    gaps = np.diff(category[order]) > 0  # no line leads from one category to the next
     names = names or [interval_name(level) for level in levels]
     for depth, level, label in zip(np.linspace(0.22, 0.6, len(levels)), levels, names, strict=True):
         ends = level.lower.values, level.upper.values

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from daskconform.data.types import VectorLike
 from daskconform.errors import InputError
-from daskconform.plots.bands import as_numbers, draw_truth, levels_of
+from daskconform.plots.bands import as_numbers, draw_truth, levels_of, plot_band
 from daskconform.plots.canvas import BLUE, GREY, SERIES, AxesLike, Canvas
 from daskconform.plots.marks import broken, limits_of
 from daskconform.plots.rows import Sample, along, evenly, place_rows, title_of
@@ -26,6 +26,9 @@ def plot_rolling(result: xr.Dataset, ax: AxesLike = None, y: VectorLike | None =
     if not banded.any():
         raise InputError("There is nothing to draw: no row has a band yet.")
     everything = Sample(result, MOST_ROWS, np.flatnonzero(banded))
+    if (times := _labels(everything.result, "time")).nunique() == 1:  # no line leads through one step
+        heading = f"Series, at {times.astype(str).iloc[0]}"
+        return plot_band(result, ax, result["series"].rename(heading) if "series" in result.coords else None, y)
     labels = (
         _labels(everything.result, "series").dropna().drop_duplicates().sort_values()
         if "series" in result.coords

@@ -12,7 +12,7 @@ from scipy import sparse
 from daskconform.data.pairing import check_order
 from daskconform.errors import InputError
 from daskconform.plots.model_names import short_names
-from daskconform.plots.text import date_ticks, name, name_ticks, share_shown, whole_ticks
+from daskconform.plots.text import date_ticks, inches_along, name, name_ticks, share_shown, whole_ticks
 
 MOST_NAMED = 30
 MOST_PANELS = 6
@@ -138,7 +138,7 @@ def place_rows(ax: Axes, x: pd.Series | None, key: np.ndarray, key_name: str) ->
         date_ticks(ax.xaxis)
         return x.dt.tz_localize(None).to_numpy()
     codes, levels = pd.factorize(x, sort=True, use_na_sentinel=False)
-    named = np.arange(0, len(levels), len(levels) // MOST_NAMED + 1)
+    named = np.arange(0, len(levels), len(levels) // max(round(10 * inches_along(ax.xaxis)), 1) + 1)
     name_ticks(ax.xaxis, named, levels[named])
     groups = rank.groupby(codes)
     return codes + 0.8 * ((groups.rank() - 0.5) / groups.transform("size") - 0.5).to_numpy()

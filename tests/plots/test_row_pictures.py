@@ -197,3 +197,12 @@ def test_true_outliers_and_usual_rows_are_sorted_apart(rows, points, legend):
         drawn = points(figure.axes[0], marker)[:-1]  # the last is the legend's
         np.testing.assert_allclose(drawn.T, [np.arange(1, own.sum() + 1) / own.sum(), np.sort(result.p_value[own])])
     assert "true outliers (10 of 10 flagged)" in legend(figure)
+
+
+def test_a_forecast_of_one_step_has_a_named_bar_for_each_series(segments):
+    cities, values = [f"city {k:02}" for k in range(46)], np.arange(46.0)
+    times = pd.to_datetime(["2015-07-01"] * 46)
+    result = band_around(values, time=("row", times), series=("row", cities)).assign_attrs(method="rolling_conformal")
+    (ax,) = dc.plot(result, y=values).axes
+    assert ([label.get_text() for label in ax.get_xticklabels()], ax.get_xlabel()) == (cities, "Series, at 2015-07-01")
+    np.testing.assert_allclose(segments(ax).mean(axis=1).T, [values, values])
