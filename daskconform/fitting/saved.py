@@ -38,9 +38,16 @@ def infos_of(checkpoint: Checkpoint) -> list[FitInfo]:
     return [info._replace(penalty=tuple(info.penalty)) for info in infos]  # JSON has made it a list
 
 
-def resume(fitted: FitResults) -> None:
-    """With a store, choose where these fits are saved, and add those that are there already."""
-    fitted.checkpoints = fitted.run.next_checkpoints("fits")
+def resume(fitted: FitResults, outer: FitResults | None = None) -> None:
+    """With a store, choose where these fits are saved, and add those that are there already.
+
+    An engine's own job is saved within the ``outer`` one's folder. On another cluster the run may take another engine,
+    and a folder of the run's own would then shift the numbers of all that follow.
+    """
+    if outer is None:
+        fitted.checkpoints = fitted.run.next_checkpoints("fits")
+    elif outer.checkpoints is not None:
+        fitted.checkpoints = outer.checkpoints.within("inner")
     if fitted.checkpoints is not None:
         finished = fitted.checkpoints.finished()
         fitted.resumed = {fit for checkpoint in finished for fit in checkpoint.fits}

@@ -79,7 +79,7 @@ def _transforming_regressor(estimator: object) -> tuple[TransformedTargetRegress
 def plan_target_scales(candidates: Candidates, table: Table, split: Split, seed: int) -> Step[TargetScales]:
     """The step that finds the scales. It reads the table only if some transformer learns from y."""
     keys, distinct, fingerprints = {}, {}, Fingerprints()
-    for candidate, estimator in that_may_transform(candidates, seed):
+    for candidate, estimator in transforming_candidates(candidates, seed):
         transformer, learns = target_transformer(estimator)
         if transformer is not None:
             keys[candidate] = fingerprints.of(transformer, cloned=learns)
@@ -97,7 +97,7 @@ def plan_target_scales(candidates: Candidates, table: Table, split: Split, seed:
     return Step("transforming y", work, Cost.of_passes(table) if reads_y else Cost())
 
 
-def that_may_transform(candidates: Candidates, seed: int) -> Iterator[tuple[int, Estimator]]:
+def transforming_candidates(candidates: Candidates, seed: int) -> Iterator[tuple[int, Estimator]]:
     """By candidate, the seeded members of each family that holds such a regressor. Other families are not built."""
     for family, span in candidates.spans():
         parts = [*family.templates(), *(option for options, _ in family.swept().values() for option in options)]

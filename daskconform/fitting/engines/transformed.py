@@ -25,7 +25,12 @@ from daskconform.fitting.responses import Response
 from daskconform.fitting.results import FitJob, FitResults, by_panel
 from daskconform.fitting.saved import resume
 from daskconform.fitting.spec import NEW, FitSpec
-from daskconform.fitting.target_scale import summarise_y, target_transformer, that_may_transform, with_transformed_y
+from daskconform.fitting.target_scale import (
+    summarise_y,
+    target_transformer,
+    transforming_candidates,
+    with_transformed_y,
+)
 from daskconform.runtime.costs import Cost
 from daskconform.runtime.run import Run, Step
 
@@ -76,7 +81,7 @@ class TransformedTargetEngine(Engine):
     def _begin(self, inner: np.ndarray, run: Run) -> None:
         """Where the function is not finite at some y, the candidates are left to the regressor's own fit."""
         fitted = FitResults(run, self._inner_job)
-        resume(fitted)
+        resume(fitted, self.results(run))
         fitted.waiting[inner] = np.isfinite(summarise_y(run, fitted.table).size)
         self.results(run).prepared["transformed target"] = fitted
 
@@ -111,7 +116,7 @@ def _with_one_function(job: FitJob) -> dict[int, TransformedTargetRegressor]:
     spec, found = job.spec, dict[int, TransformedTargetRegressor]()
     if not (wants_predictions_only(spec) and (job.targets or job.keep_models)):
         return found
-    for candidate, own in that_may_transform(spec.candidates, spec.seed):
+    for candidate, own in transforming_candidates(spec.candidates, spec.seed):
         on_all_columns = spec.candidates.kept(np.array([candidate]), spec.schema.width) is None
         if on_all_columns and type(own) is TransformedTargetRegressor and _has_ufuncs(own):
             found[candidate] = own
@@ -145,7 +150,7 @@ class _TransformedBack(Predictor):
             out[:, where] = self.inverse(self.regressors.predict(block, rows, folds))
 
     def estimator(self, spec: FitSpec, candidate: int, fold: int) -> TransformedTargetRegressor:
-        outer = dict(that_may_transform(spec.candidates, spec.seed))[candidate]
+        outer = dict(transforming_candidates(spec.candidates, spec.seed))[candidate]
         assert isinstance(outer, TransformedTargetRegressor)
         unfitted, fitted = outer.regressor, self.regressors.estimator(fold)
         # A fit of a stand-in, to a y that the function takes, sets all that does not depend on the data.

@@ -105,3 +105,21 @@ def test_around_a_booster_whose_rows_exceed_memory(booster, monkeypatch):
     assert (slow.engine, fast.engine) == ("refit", "boosting")
     for end in ("lower", "upper"):
         np.testing.assert_allclose(fast[end], slow[end], rtol=1e-5)  # XGBoost predicts in single precision
+
+
+@pytest.mark.parametrize("gathers", [(True, False), (False, True)], ids=["to smaller workers", "to larger workers"])
+def test_resuming_where_the_booster_takes_another_engine(gathers, monkeypatch, tmp_path):
+    def band(can_gather, **options):
+        monkeypatch.setattr(BoostingEngine, "can_gather", lambda _: can_gather)
+        model, score = on_log(XGBRegressor(n_estimators=3)), dc.Normalized(DecisionTreeRegressor(max_depth=2))
+        return dc.split_conformal(model, X, y, X_NEW, score=score, random_state=0, **options)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("daskconform.runtime.plan.write_result", interrupt)
+        band(gathers[0], store=tmp_path / "run.zarr")
+    resumed, whole = band(gathers[1], store=tmp_path / "run.zarr"), band(gathers[1])
+    for name in ("prediction", "lower", "upper"):
+        np.testing.assert_allclose(resumed[name], whole[name], rtol=1e-4)
