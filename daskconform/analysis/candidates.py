@@ -95,7 +95,7 @@ def _listed(caller: str, name: str, options: Iterable[Any]) -> list[Any]:
     return listed
 
 
-def _plain(value: object) -> object:
+def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -114,7 +114,7 @@ def subsets(estimator: Estimator, columns: Iterable[Hashable], max_size: int | N
     checks.estimator("estimator", estimator)
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         raise InputError(f"columns must be a list of names or positions, not {columns!r}.")
-    names = [name.item() if isinstance(name, np.generic) else name for name in columns]
+    names = list(map(_plain, columns))
     if not names or len(set(names)) < len(names):
         raise InputError("columns must name at least one column, and none twice.")
     largest = len(names) if max_size is None else min(checks.whole_number("max_size", max_size, 0), len(names))

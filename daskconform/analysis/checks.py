@@ -64,11 +64,13 @@ def fit_params(value: object) -> dict[str, Any]:
 
 
 def none_for_each_row(params: Mapping[str, Any], rows: int) -> None:
+    """Refuse ``fit_params`` that have a value for each of the table's ``rows``."""
     for name, value in params.items():
-        if getattr(value, "shape", ())[:1] == (rows,) or (dask.is_dask_collection(value) and hasattr(value, "ndim")):
+        shape = (len(value),) if isinstance(value, list | tuple | range) else getattr(value, "shape", ())
+        if (dask.is_dask_collection(value) and hasattr(value, "ndim")) or shape[:1] == (rows,):
             raise InputError(
-                f"fit_params[{name!r}] has a value for each row, but each fit sees only some of the rows. "
-                "Only sample_weight follows them."
+                f"fit_params[{name!r}] has a value for each row, but each fit sees only some of the rows. Give weights "
+                "as sample_weight=, and anything else as a column of X that the estimator reads."
             )
 
 

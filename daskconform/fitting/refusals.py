@@ -1,9 +1,7 @@
 """Weights, ``fit_params`` and precomputed kernels that the fits could not honour, refused before any is made."""
 
-from collections.abc import Mapping, Sized
 from typing import Any
 
-import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
@@ -44,21 +42,9 @@ def check_fits(spec: FitSpec, table: Table) -> None:
     if spec.weighted and not spec.exclude:
         for estimator in spec.candidates.representatives():
             weight_keyword(estimator)
-    for name, value in spec.fit_params.items():
-        keyword = name.rpartition("__")[2]
-        if keyword == "sample_weight" or _length(value) == table.rows:
-            raise InputError(
-                f"fit_params[{name!r}] has a value for each row, but each fit sees only some of the rows. Give weights "
-                "as sample_weight=, and anything else as a column of X that the estimator reads."
-            )
-        if drops_columns and keyword in _ABOUT_COLUMNS:
+    for name in spec.fit_params:
+        if drops_columns and name.rpartition("__")[2] in _ABOUT_COLUMNS:
             raise InputError(
                 f"fit_params[{name!r}] is about the columns of X, but these fits leave columns out. Give categorical "
                 "columns the category dtype, and set early stopping on the estimator itself."
             )
-
-
-def _length(value: object) -> int | None:
-    if shape := getattr(value, "shape", None):
-        return shape[0]
-    return len(value) if isinstance(value, Sized) and not isinstance(value, str | Mapping | np.ndarray) else None

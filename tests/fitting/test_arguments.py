@@ -124,7 +124,7 @@ def test_each_fit_gets_its_own_copy_of_fit_params():
 
 def test_fit_params_with_a_value_for_each_row_or_column_are_refused():
     with pytest.raises(dc.InputError, match="has a value for each row"):
-        held_out([Shifted()], spec={"fit_params": {"shifts": list(Y)}})
+        dc.in_sample_conformal(Shifted(), X, Y, fit_params={"shifts": list(Y)})
     with pytest.raises(dc.InputError, match="leave columns out"):
         held_out(dc.subsets(SGDRegressor(), [0]), spec={"fit_params": {"coef_init": np.ones(4)}})
 

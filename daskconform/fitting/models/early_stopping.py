@@ -16,13 +16,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from daskconform.data.block import Block, Features, Vector, take_rows
+from daskconform.data.reading import with_pandas_names
 from daskconform.data.row_keys import group_keys, time_numbers
 from daskconform.data.seeds import generator
 from daskconform.errors import InputError
 from daskconform.fitting.boosters import booster_library, booster_seed, class_weighted
 from daskconform.fitting.introspection import classifies
 from daskconform.fitting.models.encoded_labels import EncodedLabels
-from daskconform.fitting.models.removal import without_polars
 from daskconform.fitting.seeding import clone
 
 SHARE = 0.1
@@ -124,7 +124,7 @@ def _requested(step: object, method: str, keywords: Keywords) -> dict[str, Any]:
 def _fit_with_evaluation(
     booster: Any, X: Features, y: np.ndarray, keywords: Keywords, columns: Mapping[str, Vector]
 ) -> None:
-    held, keywords, X = evaluation_rows(booster, y, columns), dict(keywords), without_polars(X)
+    held, keywords, X = evaluation_rows(booster, y, columns), dict(keywords), with_pandas_names(X)
     X_held, y_held, weights = take_rows(X, np.flatnonzero(held)), y[held], keywords.get("sample_weight")
     if weights is not None:
         keywords["sample_weight"], weights = weights[~held], weights[held]

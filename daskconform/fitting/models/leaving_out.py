@@ -14,10 +14,11 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from daskconform.data.block import Features, column_values, own_copy, take_columns, take_rows
+from daskconform.data.reading import with_pandas_names
 from daskconform.fitting.introspection import classifies, components, flat_steps, is_foreign
 from daskconform.fitting.models.arguments import FitArguments
 from daskconform.fitting.models.constant import constant_model
-from daskconform.fitting.models.removal import is_traceable, take_out, traced, without_polars
+from daskconform.fitting.models.removal import is_traceable, take_out, traced
 from daskconform.fitting.seeding import clone
 
 View: TypeAlias = Callable[[Features], Features]
@@ -215,13 +216,13 @@ class HeldBetween:
 
 
 def _fit_transform(steps: Sequence[Any], X: Features, y: np.ndarray) -> Features:
-    return without_polars(make_pipeline(*steps).fit_transform(X, y.copy())) if steps else X
+    return with_pandas_names(make_pipeline(*steps).fit_transform(X, y.copy())) if steps else X
 
 
 def _transform(steps: Sequence[Any], X: Features) -> Features:
     for step in steps:
         X = step.transform(X)
-    return without_polars(X)
+    return with_pandas_names(X)
 
 
 def _passes_through_origin(model: Any, X: Features, first: Sequence[Any]) -> bool:

@@ -9,6 +9,7 @@ from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from daskconform.data.block import Features, own_copy, take_columns
+from daskconform.data.reading import with_pandas_names
 from daskconform.fitting.introspection import components, flat_steps
 from daskconform.fitting.models.column_parameters import (
     addresses_columns,
@@ -178,7 +179,7 @@ def _from_steps(steps: Sequence[Any], X: Features, y: np.ndarray, left_out: np.n
     if (addresses_columns(rest) or counts_columns(rest)) and is_traceable(first) and _can_drop_from_steps(steps):
         # Only a fit to all columns shows which of its outputs the later steps mean.
         fitted = clone(first)
-        outputs = without_polars(fitted.fit_transform(own_copy(X), y.copy()))
+        outputs = with_pandas_names(fitted.fit_transform(own_copy(X), y.copy()))
         lost = traced([fitted], left_out)
         if lost.all() or (lost.any() and _from_steps(rest, outputs, y, lost).all()):
             return np.ones_like(left_out)
