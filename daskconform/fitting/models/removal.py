@@ -196,8 +196,3 @@ def _from_members(step: Any, X: Features, y: np.ndarray, left_out: np.ndarray) -
     is_union = type(step) is FeatureUnion
     step.set_params(**{name: "drop" if is_union else constant_model(member) for name, member in idle.items()})
     return left_out
-
-
-def without_polars(features: Any) -> Features:
-    """A transformer's output, as a pandas frame if it is a Polars one."""
-    return features.to_pandas() if hasattr(features, "to_pandas") else features

@@ -11,11 +11,11 @@ from sklearn.pipeline import Pipeline
 
 from daskconform._compat.boosters import with_booster
 from daskconform.data.block import Features
+from daskconform.data.reading import with_pandas_names
 from daskconform.fitting.engines.boosting.library import library_of
 from daskconform.fitting.engines.refit.sharing import Unit
 from daskconform.fitting.models.encoded_labels import EncodedLabels
 from daskconform.fitting.models.model import Model, predicting_step
-from daskconform.fitting.models.removal import without_polars
 from daskconform.fitting.responses import DecisionScore, Response
 from daskconform.fitting.seeding import clone
 
@@ -75,7 +75,7 @@ class StagedModel(Model):
                 features = estimator[:-1].transform(features)
             library, sizes = library_of(booster), [size for size in self.sizes if size <= booster.n_estimators]
             assert library is not None
-            stages = library.staged_predictions(booster, without_polars(features), sizes)
+            stages = library.staged_predictions(booster, with_pandas_names(features), sizes)
             transformed[_STAGES] = {(self.ensemble, size): values for size, values in zip(sizes, stages, strict=True)}
         return response.read(_Predicted(transformed[_STAGES][own], getattr(self.estimator, "classes_", None)), X, y)
 

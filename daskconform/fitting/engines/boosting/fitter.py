@@ -11,6 +11,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
 from daskconform.data.block import Features, own_copy
+from daskconform.data.reading import with_pandas_names
 from daskconform.fitting.boosters import booster_seed, fitting_boosters
 from daskconform.fitting.engines.boosting.cutting import unit_models
 from daskconform.fitting.engines.boosting.library import Binned, LabelledRows, library_of, settings_of
@@ -25,7 +26,7 @@ from daskconform.fitting.models.early_stopping import Keywords, evaluation_rows,
 from daskconform.fitting.models.encoded_labels import taking_labels
 from daskconform.fitting.models.leaving_out import Chained, Held, View, leave_out
 from daskconform.fitting.models.model import Model, fit_model, has_one_class
-from daskconform.fitting.models.removal import can_drop, is_traceable, traced, without_polars
+from daskconform.fitting.models.removal import can_drop, is_traceable, traced
 from daskconform.fitting.spec import FitSpec
 from daskconform.fitting.transformers import TRACEABLE, is_elementwise
 from daskconform.runtime.context import task_cores
@@ -70,7 +71,7 @@ class _OnSharedBins(FitArguments):
         assert library is not None and self.cache is not None
 
         def bin_rows() -> Binned:
-            rows = LabelledRows(without_polars(X), y, self.weights)
+            rows = LabelledRows(with_pandas_names(X), y, self.weights)
             if not stops:
                 return library.bin(booster, rows, None)
             held = evaluation_rows(booster, y, self.columns)
@@ -152,7 +153,7 @@ def _uncopied(X: Features) -> Features:
 
 def _fit_front(first: Pipeline, rows: TrainingRows) -> Prefix:
     features = first.fit_transform(own_copy(rows.X), rows.y.copy())
-    return Prefix(first.steps, without_polars(features))
+    return Prefix(first.steps, with_pandas_names(features))
 
 
 def _keeps_other_outputs(pipeline: Pipeline, X: Features) -> bool:
