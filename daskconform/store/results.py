@@ -4,6 +4,7 @@ xarray encodes into memory, and the bytes go to the store through the run's atte
 whole and owned, and lets the root metadata go last.
 """
 
+import hashlib
 import json
 import warnings
 from contextlib import suppress
@@ -36,7 +37,10 @@ _CODECS = (ZstdCodec(), Crc32cCodec())
 
 
 def write_result(result: xr.Dataset, attempt: Attempt, manifest: Manifest, compute: Compute) -> None:
-    """``compute(tasks, graph)`` runs the tasks that write the lazy variables, one chunk of rows each."""
+    """``compute(tasks, graph)`` runs the tasks that write the lazy variables, one chunk of rows each.
+
+    Chunks that an earlier attempt at this run has written are kept, and so are not computed again.
+    """
     result = storable(result).assign_attrs(run_key=identity.key(manifest.identity))
     lazy = [name for name, variable in result.variables.items() if variable.chunks is not None and variable.size]
     if lazy:
@@ -52,10 +56,15 @@ def write_result(result: xr.Dataset, attempt: Attempt, manifest: Manifest, compu
         warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
         result.to_zarr(MemoryStore(files), compute=False, consolidated=True, zarr_format=3, write_empty_chunks=True)
     contents = {name: buffer.to_bytes() for name, buffer in files.items()}
-    reserve_arrays(attempt, list(map(str, result.variables)))
+    metadata = {f"{name}/{ROOT}": contents[f"{name}/{ROOT}"] for name in lazy}
+    # A file here for each chunk that is written in every lazy array, so long as those are laid out as they were.
+    folder = f"{WORK}/chunks/{hashlib.sha256(repr(metadata).encode()).hexdigest()}"
+    if not (written := set(attempt.location.names(folder))):
+        attempt.remove(f"{WORK}/chunks")
+        reserve_arrays(attempt, list(map(str, result.variables)))
     attempt.location.each(lambda name: attempt.publish(name, contents[name]), contents.keys() - {ROOT})
     if lazy:
-        compute(*_chunk_tasks(result, lazy, attempt, {k: v for k, v in contents.items() if k.endswith(ROOT)}))
+        compute(*_chunk_tasks(result, lazy, attempt, metadata, folder, written))
     attempt.publish(ROOT, contents[ROOT])
     with suppress(StoreError):  # the result is whole, whatever is left beside it
         attempt.remove(WORK)
@@ -63,27 +72,29 @@ def write_result(result: xr.Dataset, attempt: Attempt, manifest: Manifest, compu
 
 
 def _chunk_tasks(
-    result: xr.Dataset, names: list[Any], attempt: Attempt, metadata: dict[str, bytes]
+    result: xr.Dataset, names: list[Any], attempt: Attempt, metadata: dict[str, bytes], folder: str, written: set[str]
 ) -> tuple[list[Task], dict[Any, Any]]:
     arrays = [result.variables[name].data for name in names]
     starts = np.cumsum([0, *arrays[0].chunks[0]])
     tasks = []
     for i, start in enumerate(starts[:-1]):
-        chunks = [TaskRef((array.name, i, *[0] * (array.ndim - 1))) for array in arrays]
-        tasks.append(Task(None, _write_rows, attempt, metadata, tuple(names), int(start), *chunks))
+        if str(start) not in written:
+            chunks = [TaskRef((array.name, i, *[0] * (array.ndim - 1))) for array in arrays]
+            tasks.append(Task(None, _write_rows, attempt, metadata, folder, tuple(names), int(start), *chunks))
     return tasks, task_graph(result.__dask_graph__() or {})
 
 
 def _write_rows(
-    attempt: Attempt, metadata: dict[str, bytes], names: tuple[str, ...], start: int, *chunks: np.ndarray
+    attempt: Attempt, metadata: dict[str, bytes], folder: str, names: tuple[str, ...], start: int, *chunks: np.ndarray
 ) -> None:
-    """Encode one chunk of each of these arrays, whose first row is ``start``, and publish the files."""
+    """Encode and publish the chunk of each array whose first row is ``start``, and note that in ``folder``."""
     files: dict[str, Any] = {}
     for name, chunk in zip(names, chunks, strict=True):
         about, place = json.loads(metadata[f"{name}/{ROOT}"]), StorePath(MemoryStore(files), name)
         array = zarr.Array(zarr.AsyncArray(about, place, config={"write_empty_chunks": True}))
         array[start : start + len(chunk)] = chunk
     attempt.location.each(lambda name: attempt.publish(name, files[name].to_bytes()), files.keys())
+    attempt.write(f"{folder}/{start}", b"{}")
 
 
 @dataclass
