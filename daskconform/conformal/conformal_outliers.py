@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from dask.core import flatten
 from dask.task_spec import TaskRef
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from daskconform._compat.collections import meta_of
@@ -41,7 +42,7 @@ _OUTPUTS: Outputs = {"rank": ((), np.int64)}
 
 @analysis
 def conformal_outliers(
-    detector: Any,
+    detector: BaseEstimator,
     X: TableLike,
     X_new: TableLike,
     *,
@@ -125,7 +126,7 @@ def conformal_outliers(
 class Unusualness(Response):
     """A detector's score of each row, with its sign such that larger values are more unusual."""
 
-    def __init__(self, detector: Any) -> None:
+    def __init__(self, detector: BaseEstimator) -> None:
         methods = [name for name in ("score_samples", "decision_function") if hasattr(detector, name)]
         if isinstance(detector, type) or not hasattr(detector, "fit") or not methods:
             raise InputError(

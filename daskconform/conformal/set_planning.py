@@ -1,6 +1,6 @@
 """The steps that fit and calibrate a classifier, and the step that then gives a table its sets of labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,10 +27,9 @@ from daskconform.fitting.introspection import offers
 from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.responses import Probabilities
 from daskconform.runtime.costs import Cost
-from daskconform.runtime.executor import Ref
 from daskconform.runtime.order_statistics import Series
 from daskconform.runtime.resources import Resources
-from daskconform.runtime.rows import Outputs, map_rows, rows_cost
+from daskconform.runtime.rows import Outputs, rows_cost
 from daskconform.runtime.run import Run, Step
 from daskconform.stats.score_bins import ScoreRanges
 from daskconform.stats.sorted_scores import SortedScores
@@ -62,13 +61,13 @@ class SetPlan:
 
     def predicting(self, new: Table, alphas: np.ndarray) -> Step[xr.Dataset]:
         """The step that gives the new rows their sets."""
-        outputs = _outputs(new, self.classes, alphas)
+        outputs = set_outputs(new, self.classes, alphas)
 
         def work(run: Run) -> xr.Dataset:
-            fitted, width = self.fits.results(run), _work_per_row(self.classes)
+            fitted, width = self.fits.results(run), work_per_row(self.classes)
             arguments = [run.share(self.calibration), fitted.new.reader(), alphas, outputs]
             arrays = run.result(self.sorting).map_rows(run, new, _sets_from, _needs, arguments, outputs, width)
-            return _labelled(new, arrays, self.classes, alphas).assign_attrs(engine=fitted.engine)
+            return sets_dataset(new, arrays, self.classes, alphas).assign_attrs(engine=fitted.engine)
 
         def cost(resources: Resources) -> Cost:
             scores = sorting_bytes(self.fits.spec.split.n_test, resources)
@@ -123,14 +122,8 @@ def check_classifier(classifier: Estimator) -> None:
         raise InputError("classifier must have predict_proba. Wrap it in CalibratedClassifierCV if it has none.")
 
 
-def sets_dataset(run: Run, new: Table, arguments: Sequence[Ref], classes: np.ndarray, alphas: np.ndarray) -> xr.Dataset:
-    """The sets of these rows. ``arguments`` become a `SetCalibration` that has its scores, and its reader."""
-    outputs = _outputs(new, classes, alphas)
-    arrays = map_rows(run, new, _sets, [*arguments, alphas, outputs], outputs, _work_per_row(classes))
-    return _labelled(new, arrays, classes, alphas)
-
-
-def _work_per_row(classes: np.ndarray) -> int:
+def work_per_row(classes: np.ndarray) -> int:
+    """The ``width`` of `sets_of_block`, for `map_rows`."""
     return 16 * len(classes)  # a bisection for each class
 
 
@@ -142,7 +135,7 @@ def _with_more_memory(cost: Cost, nbytes: int) -> Cost:
     return replace(cost, task_bytes=cost.task_bytes + nbytes)
 
 
-def _outputs(new: Table, classes: np.ndarray, alphas: np.ndarray) -> Outputs:
+def set_outputs(new: Table, classes: np.ndarray, alphas: np.ndarray) -> Outputs:
     return {
         "prediction": ((), np.dtypes.StringDType() if new.lazy and classes.dtype == object else classes.dtype),
         "in_set": ((len(classes), *alphas.shape), bool),
@@ -150,7 +143,7 @@ def _outputs(new: Table, classes: np.ndarray, alphas: np.ndarray) -> Outputs:
     }
 
 
-def _labelled(new: Table, arrays: dict[str, np.ndarray], classes: np.ndarray, alphas: np.ndarray) -> xr.Dataset:
+def sets_dataset(new: Table, arrays: dict[str, np.ndarray], classes: np.ndarray, alphas: np.ndarray) -> xr.Dataset:
     alpha_dims, coordinates = alpha_axis(alphas)
     described = {
         "prediction": ((), "predicted label"),
@@ -166,9 +159,10 @@ def _held_out_scores(
     return calibration.held_out_scores(block, reader, groups)
 
 
-def _sets(
+def sets_of_block(
     block: Block, calibration: SetCalibration, reader: PredictionReader, alphas: np.ndarray, outputs: Outputs
 ) -> dict[str, np.ndarray]:
+    """A block's part of the `set_outputs`, by a calibration that has its scores."""
     predicted, in_set, p_value = calibration.predict(block, reader, alphas)
     labels = calibration.classes.astype(outputs["prediction"][1])[predicted]
     return {"prediction": labels, "in_set": in_set if alphas.ndim else in_set[..., 0], "p_value": p_value}
@@ -182,7 +176,7 @@ def _sets_from(
     alphas: np.ndarray,
     outputs: Outputs,
 ) -> dict[str, np.ndarray]:
-    return _sets(block, replace(calibration, scores=scores), reader, alphas, outputs)
+    return sets_of_block(block, replace(calibration, scores=scores), reader, alphas, outputs)
 
 
 def _needs(

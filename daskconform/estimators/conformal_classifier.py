@@ -16,7 +16,14 @@ from daskconform.analysis import checks
 from daskconform.analysis.call import Result
 from daskconform.analysis.splitting import check_split
 from daskconform.conformal.set_calibration import SetCalibration
-from daskconform.conformal.set_planning import check_classifier, plan_sets, sets_dataset
+from daskconform.conformal.set_planning import (
+    check_classifier,
+    plan_sets,
+    set_outputs,
+    sets_dataset,
+    sets_of_block,
+    work_per_row,
+)
 from daskconform.conformal.set_scores import SetScore, check_set_score
 from daskconform.conformal.split_conformal import check_delta
 from daskconform.data.block import Block
@@ -25,11 +32,13 @@ from daskconform.data.types import ErrorRates, Estimator, SplitLike, TableLike, 
 from daskconform.errors import InputError
 from daskconform.estimators.base import require_two_rows, scikit_learn_errors
 from daskconform.estimators.conformal_estimator import ConformalEstimator
+from daskconform.estimators.resuming import map_unfinished_rows
 from daskconform.estimators.saving.parts import ModelParts
 from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.responses import Probabilities
-from daskconform.runtime.costs import Cost
+from daskconform.runtime.rows import rows_cost
 from daskconform.runtime.run import Run, Step
+from daskconform.store.location import StoreLike
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):
@@ -147,20 +156,25 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         sets = partial(_in_set, self._calibration, self._reader, alphas, not lazy)
         return self._map_blocks(sets, X, (len(self.classes_), *alphas.shape), bool)
 
-    def predict_dataset(self, X: TableLike, alpha: ErrorRates = 0.1, store: Any = None, **options: Any) -> Result:
+    def predict_dataset(
+        self, X: TableLike, alpha: ErrorRates = 0.1, store: StoreLike | None = None, **options: Any
+    ) -> Result:
         """The dataset that `conformal_sets` returns for ``X`` as its new rows, which is lazy for Dask input.
 
         ``store``, and the options ``overwrite``, ``progress`` and ``compute``, are as for every analysis.
         """
         alphas = checks.error_rates(alpha)
         call, new = self._later_rows(X, alphas.tolist(), {"store": store, **options})
+        classes, outputs = self.classes_, set_outputs(new, self.classes_, alphas)
         calibration, reader = self._calibration, self._reader
         calibration.warn_if_too_few(alphas, new.distinct.get("by"))
 
         def sets(run: Run) -> xr.Dataset:
-            return sets_dataset(run, new, [run.share(calibration), run.share(reader)], calibration.classes, alphas)
+            shared = [run.share(calibration), run.share(reader), alphas, outputs]
+            arrays = map_unfinished_rows(run, new, sets_of_block, shared, outputs, work_per_row(classes))
+            return sets_dataset(new, arrays, classes, alphas)
 
-        step = Step("sets", sets, Cost.of_passes(new, counted=False))
+        step = Step("sets", sets, rows_cost(new, outputs))
         return self._finish(call, step, alpha=None if alphas.ndim else float(alphas))
 
     def score(self, X: TableLike, y: VectorOrColumn, sample_weight: VectorLike | None = None) -> float:

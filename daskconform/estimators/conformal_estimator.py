@@ -26,7 +26,7 @@ from daskconform.fitting.responses import Response
 from daskconform.runtime.plan import Destination
 from daskconform.store.fingerprint import Fingerprints
 from daskconform.store.identity import identify
-from daskconform.store.location import Location
+from daskconform.store.location import Location, StoreLike
 from daskconform.store.runs import Manifest
 
 _SHARED_OPTIONS = ("random_state", "max_train_rows", "engine", "progress")
@@ -41,7 +41,7 @@ class ConformalEstimator(Wrapper):
     _known_as: str | None  # the `_identity`, once it is known
     _command_line: dict[str, Any] | None  # how `daskconform fit` read the training files
 
-    def save(self, store: Any, *, overwrite: bool = False) -> None:
+    def save(self, store: StoreLike, *, overwrite: bool = False) -> None:
         """Keep the fitted model at a path or URL, from which `load` reads it.
 
         It appears whole or not at all. ``overwrite`` allows replacing a saved model, and never anything else.

@@ -7,11 +7,16 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from daskconform.analysis.call import Call
+from daskconform.analysis.checks import warn
 from daskconform.conformal.calibration import BandsByRows, Calibration, stratum_codes
+from daskconform.conformal.rolling.labels import TimeAndSeries
 from daskconform.conformal.rolling.planning import forecast_band, warn_of_short_history
+from daskconform.conformal.rolling.schedule import count_steps_after
 from daskconform.data.block import Block
 from daskconform.data.columns import unique_levels
 from daskconform.data.row_keys import times_of
+from daskconform.data.table import Table
 from daskconform.errors import InputError
 from daskconform.estimators.kept_scores import KeptScores
 from daskconform.fitting.predictions import PredictionBatch, PredictionReader
@@ -45,6 +50,15 @@ class TrackedScores(KeptScores):
 
     def warn(self, alphas: np.ndarray, wanted: pd.Index | None) -> None:
         warn_of_short_history(self._thresholds[..., self._slots(alphas)], alphas)
+
+    def labels(self, call: Call, new: Table) -> TimeAndSeries:
+        """The times and series of rows to predict, with a warning if they go past the horizon."""
+        if (ahead := count_steps_after(call, new, self.like, self.last_time)) > self.tracker.horizon:
+            warn(
+                f"The new rows have {ahead:,} steps, but the model's horizon is {self.tracker.horizon:,}, so the "
+                "later ones' bands may be too narrow. Fit it with a longer horizon."
+            )
+        return TimeAndSeries(new, self.like, self.n_steps)
 
     def advanced(self, block: Block, reader: PredictionReader) -> Self:
         """After these rows, which are whole steps that are later than all so far."""

@@ -12,12 +12,12 @@ from daskconform.estimators.conformal_regressor import ConformalRegressor
 from daskconform.estimators.saving.files import read_model
 from daskconform.estimators.saving.models import load_models
 from daskconform.estimators.saving.parts import ModelParts
-from daskconform.store.location import Location
+from daskconform.store.location import Location, StoreLike
 
 _KINDS = {kind.__name__: kind for kind in (ConformalRegressor, ConformalClassifier)}
 
 
-def load(store: Any, trusted: Iterable[str | type] = ()) -> Any:
+def load(store: StoreLike, trusted: Iterable[str | type] = ()) -> Any:
     """The fitted `ConformalRegressor` or `ConformalClassifier` that ``save`` kept at a path or URL.
 
     Nothing is unpickled. A model that holds a type which skops does not trust raises `UntrustedTypesError`, before any
