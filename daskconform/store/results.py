@@ -1,10 +1,9 @@
 """Results to and from Zarr.
 
 xarray encodes into memory, and the bytes go to the store through the run's attempt. That keeps every write
-whole and owned, and lets the root metadata go last.
+whole and owned, and lets the root metadata go last. Given a store of its own, Zarr would write the root first.
 """
 
-import hashlib
 import json
 import warnings
 from contextlib import suppress
@@ -27,6 +26,7 @@ from daskconform.errors import StoreError
 from daskconform.store import identity
 from daskconform.store.attempts import Attempt
 from daskconform.store.encoding import restored, storable
+from daskconform.store.fingerprint import digest
 from daskconform.store.layout import DRAFTS, ROOT, WORK
 from daskconform.store.location import Location, StoreLike
 from daskconform.store.runs import Manifest, check_format, reserve_arrays
@@ -58,7 +58,8 @@ def write_result(result: xr.Dataset, attempt: Attempt, manifest: Manifest, compu
     contents = {name: buffer.to_bytes() for name, buffer in files.items()}
     metadata = {f"{name}/{ROOT}": contents[f"{name}/{ROOT}"] for name in lazy}
     # A file here for each chunk that is written in every lazy array, so long as those are laid out as they were.
-    folder = f"{WORK}/chunks/{hashlib.sha256(repr(metadata).encode()).hexdigest()}"
+    # The folder is this run's own, since a write of a run that it replaced may land late.
+    folder = f"{WORK}/chunks/{digest(result.attrs['run_key'], repr(metadata))}"
     if not (written := set(attempt.location.names(folder))):
         attempt.remove(f"{WORK}/chunks")
         reserve_arrays(attempt, list(map(str, result.variables)))
@@ -98,7 +99,7 @@ def _write_rows(
 
 
 @dataclass
-class _Files:
+class _CheckedFiles:
     """A finished store, for Zarr to read. Left to itself, Zarr reads a missing chunk as 0, False or NaN."""
 
     location: Location
@@ -147,7 +148,7 @@ def open_result(store: StoreLike) -> xr.Dataset:
         if "run_key" not in attributes:
             raise StoreError(f"There is no daskconform run at {location}.")
         check_format(location, attributes)
-        files = MemoryStore(cast(Any, _Files(location, root, _has_checksums(json.loads(root)))), read_only=True)
+        files = MemoryStore(cast(Any, _CheckedFiles(location, root, _has_checksums(json.loads(root)))), read_only=True)
         as_written: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "create_default_indexes": False}
         result = xr.open_zarr(files, consolidated=True, chunks={}, **as_written)
         for name, variable in result.variables.items():
