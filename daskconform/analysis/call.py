@@ -198,6 +198,7 @@ class Call:
         y: VectorOrColumn,
         *,
         classes: bool = False,
+        several_targets: bool = False,
         columns: RowColumns | None = None,
         name: str = "X",
     ) -> Table:
@@ -205,7 +206,10 @@ class Call:
         if y is None and name == "X":
             raise InputError("y must be a vector or the name of a column of X, not None.")
         digests, columns = self._location is not None, {**self._facts, **(columns or {})}
-        table = read_table(X, y, self._survey, classes=classes, columns=columns, digests=digests, argument=name)
+        of_y = {"classes": classes, "several_targets": several_targets}
+        table = read_table(X, y, self._survey, **of_y, columns=columns, digests=digests, argument=name)
+        if table.schema.targets:
+            self._arguments["the names of the targets"] = list(map(str, table.schema.targets))
         # The table's digests stand for a vector, which may be too large to load.
         vectors = [key for key, value in columns.items() if not is_column_name(value, X)]
         self._arguments |= dict.fromkeys(vectors, "a vector")

@@ -1,6 +1,6 @@
 """Arrays as labelled datasets, with labels that Zarr can hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,14 +99,23 @@ def alpha_axis(alphas: np.ndarray) -> tuple[tuple[str, ...], dict[str, tuple[Any
     return (("alpha",), {"alpha": ("alpha", alphas, "error rate")}) if alphas.ndim else ((), {})
 
 
+def target_axis(names: Sequence[Hashable]) -> Entries:
+    """The coordinate of several targets. Numbers and times stay such, since they place the points of a curve."""
+    return {"target": ("target", _storable(pd.Index(names, tupleize_cols=False)), "target")}
+
+
 def band_dataset(
     table: Table,
     arrays: Mapping[str, Any],
     alphas: np.ndarray,
     models: Entries | None = None,
 ) -> xr.Dataset:
-    """``prediction`` along (row[, model]), and ``lower`` and ``upper`` along (row[, model][, alpha])."""
-    dims, (alpha_dims, coordinates) = ("model",) if models else (), alpha_axis(alphas)
+    """``prediction`` along (row[, model]), and ``lower`` and ``upper`` along (row[, model][, alpha]).
+
+    ``models`` has the coordinates along "model", or those of `target_axis`, whose dimension then takes its place.
+    """
+    dims = () if not models else ("target",) if "target" in models else ("model",)
+    alpha_dims, coordinates = alpha_axis(alphas)
     described = {n: (dims if n == "prediction" else (*dims, *alpha_dims), text) for n, text in BAND_NAMES.items()}
     result = along_rows(table, arrays, described, {**coordinates, **(models or {})})
     return result if alphas.ndim else result.assign_attrs(alpha=float(alphas))

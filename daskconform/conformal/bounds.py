@@ -36,6 +36,11 @@ class Bounds:
         """For a result: the bounds that are finite."""
         return {name: end for name, end in [("lower_bound", self.low), ("upper_bound", self.high)] if np.isfinite(end)}
 
+    @property
+    def unlimited(self) -> str:
+        """What a band with an infinite threshold does, in words that follow "The band"."""
+        return "spans the bounds" if self.attributes else "is infinite"
+
     def check(self, table: Table) -> None:
         """Refuse training rows with a y outside the bounds, which no clipped band could cover."""
         if table.target.low < self.low or table.target.high > self.high:

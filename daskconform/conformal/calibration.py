@@ -41,7 +41,7 @@ class Calibration(ABC):
 
     def predict(self, block: Block, reader: PredictionReader, alphas: np.ndarray) -> Band:
         """The band at each row of a block. ``reader`` gives the predictions of the fits that were calibrated."""
-        shape = len(block), len(reader.candidates) - len(self.scorer.score.estimators)
+        shape = len(block), self.scorer.n_bands(reader)
         whole = Band(np.empty(shape), np.empty((*shape, alphas.size)), np.empty((*shape, alphas.size)))
         for rows, band in self._bands(block, reader, alphas.ravel()):
             whole.prediction[rows] = band.prediction

@@ -71,6 +71,6 @@ def cv_plus(
     table, new = call.table(X, y), call.new_rows(X_new)
     folds = call.folds(cv)
     plan = plan_cv_plus(call, estimator, table, new, folds, scoring, limits)
-    warn_if_infinite(table.rows, alphas)
+    warn_if_infinite(table.rows, alphas, f"The band {limits.unlimited}")
     steps = [*plan.steps, plan.banding(new, alphas)]
     return call.finish(plan.fits.engine, steps, estimator=estimator, n_folds=folds.n_folds)

@@ -1,7 +1,8 @@
 """How well intervals, sets or distributions did, once the true values are known."""
 
 import uuid
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import dask
@@ -16,14 +17,16 @@ from daskconform.conformal.periods import as_period, period_starts
 from daskconform.data.columns import level_codes, unique_levels
 from daskconform.data.pairing import check_order, check_repeatable
 from daskconform.data.partitions import Partitions
+from daskconform.data.reading import column_names, with_pandas_names
 from daskconform.data.schema import list_names
-from daskconform.data.target import as_vector
+from daskconform.data.target import as_targets, as_vector
 from daskconform.data.types import VectorLike
 from daskconform.errors import InputError
 from daskconform.runtime.rows import plain_labels
 
 _NAMES = {
     "coverage": "share of rows covered",
+    "target_coverage": "share of rows covered for this target",
     "width": "mean width of the intervals",
     "interval_score": "mean interval score (lower is better)",
     "pinball_loss": "mean pinball loss of the quantile (lower is better)",
@@ -54,6 +57,7 @@ def evaluate(
     result : xarray.Dataset
         From a conformal method. Lazy results are reduced without being gathered.
     y_true : vector
+        For several targets, a table. Its columns are matched by name if it has names, and else by position.
     by : vector or str, optional
         A group for each row, which adds a dimension ``group``. Or the name of a coordinate along the result's rows.
         Or a period: "hour", "day", "week", "month", "quarter", "year", or a pandas frequency such as "6h".
@@ -69,7 +73,8 @@ def evaluate(
         ``set_size`` and ``accuracy``. The result's ``model`` and ``alpha`` dimensions are kept. For a distribution,
         ``coverage`` is the share of y up to each ``level``'s quantile, beside its ``pinball_loss``. For outliers,
         where ``y_true`` says which rows are, ``coverage`` is the share of usual rows not flagged, beside ``power`` and
-        ``false_discovery_proportion``.
+        ``false_discovery_proportion``. For several targets, ``coverage`` is of all at once; ``target_coverage``,
+        ``width`` and ``mean_absolute_error`` are along ``target``.
 
     Examples
     --------
@@ -88,15 +93,17 @@ def evaluate(
     if result.sizes["row"] == 0:
         raise InputError("result has no rows to evaluate.")
     sets = "in_set" in result
-    y = _per_row("y_true", y_true, result, sets)
+    y = _targets(y_true, result) if "target" in result.dims else _per_row("y_true", y_true, result, sets)
     rows = result.drop_vars([name for name, values in result.coords.items() if "row" in values.dims])
     kinds = {"in_set": _of_sets, "quantiles": _of_quantiles, "is_outlier": _of_flags}
-    measures = next((kinds[name] for name in kinds if name in result), _of_intervals)(rows, y)
+    otherwise = _of_targets if "target" in result.dims else _of_intervals
+    measures = next((kinds[name] for name in kinds if name in result), otherwise)(rows, y)
     counted, groups = _has_band(rows), _groups(result, by, time)
     weights = None if sample_weight is None else _per_row("sample_weight", sample_weight, result, False)
     terms = _weighted(measures, counted, weights)
+    missing = ~(abs(y) < np.inf) if y.dtype.kind == "f" else y.isnull()
     checked = (
-        _first((~(abs(y) < np.inf) if y.dtype.kind == "f" else y.isnull()) & counted),
+        _first(missing.any(y.dims[1:]) & counted),
         len(y) if weights is None else _first(~((weights < np.inf) & (weights >= 0))),
         _known_labels(rows, y) if sets else len(y),
     )
@@ -192,32 +199,76 @@ def _time_label(labels: dict[Hashable, xr.DataArray], by: str) -> Hashable:
 
 
 def _per_row(name: str, values: Any, result: xr.Dataset, labels: bool) -> xr.DataArray:
-    check_order(name, values, result.indexes.get("row"), "the result")
-    check_repeatable(name, values)
-    values = values.data if isinstance(values, xr.DataArray) else values
+    values = _unlabelled(name, values, result)
     shape = np.shape(meta_of(values) if hasattr(values, "to_dask_array") else values)
     if not shape:
         raise InputError(f"{name} must hold a value for each row, not {values!r}. Pass the column itself.")
     if shape[1:] not in ((), (1,)):
         raise InputError(f"{name} must be one column, but it has {shape[1]:,}.")
     try:
-        values = _lazy_vector(values, labels) if dask.is_dask_collection(values) else as_vector(values, labels)
+        values = _converted(values, partial(as_vector, classes=labels), labels)
     except InputError:
         reason = ", since the result is of a regressor" if name == "y_true" else ""
         raise InputError(f"{name} must hold numbers{reason}.") from None
+    return _along_rows(name, values, result)
+
+
+def _targets(y: Any, result: xr.Dataset) -> xr.DataArray:
+    y = _unlabelled("y_true", in_order_of_targets(y, result, "y_true"), result)
+    names = tuple(column_names(y))
+    return _along_rows("y_true", _converted(y, partial(as_targets, names=names), shape=(len(names),)), result)
+
+
+def in_order_of_targets(y: Any, result: xr.Dataset, argument: str) -> Any:
+    """A table of true values, with a column for each of the result's targets: by name, if both sides have names."""
+    given, targets = {str(name): name for name in column_names(y)}, result.get_index("target")
+    named = hasattr(y, "columns") or (isinstance(y, xr.DataArray) and y.ndim == 2 and y.dims[1] in y.indexes)
+    absent = [name for name in targets if str(name) not in given]
+    if named and not absent:
+        wanted, frame = [given[str(name)] for name in targets], with_pandas_names(y)
+        if isinstance(y, xr.DataArray):
+            return y.sel({y.dims[1]: wanted})
+        return y[wanted] if frame is y else frame[wanted].to_numpy()
+    positions = list(range(len(targets)))
+    if named and positions not in (list(targets), list(given.values())):
+        raise InputError(f"{argument} lacks the target {list_names(absent)}.")
+    if len(column_names(y)) != len(targets):
+        raise InputError(f"{argument} must have a column for each of the {len(targets):,} targets.")
+    return y
+
+
+def _unlabelled(name: str, values: Any, result: xr.Dataset) -> Any:
+    """The values without xarray's labels, unless their rows could be in another order than the result's."""
+    check_order(name, values, result.indexes.get("row"), "the result")
+    check_repeatable(name, values)
+    return values.data if isinstance(values, xr.DataArray) else values
+
+
+def _along_rows(name: str, values: Any, result: xr.Dataset) -> xr.DataArray:
     if len(values) != result.sizes["row"]:
         raise InputError(f"{name} has {len(values):,} values, but the result has {result.sizes['row']:,} rows.")
-    values, row_chunks = xr.DataArray(values, dims="row"), _first_output(result).chunksizes.get("row")
+    values, row_chunks = (
+        xr.DataArray(values, dims=("row", "target")[: values.ndim]),
+        _first_output(result).chunksizes.get("row"),
+    )
     return values.chunk(row=row_chunks) if row_chunks else values
 
 
-def _lazy_vector(values: Any, labels: bool) -> da.Array:
-    """Dask's own conversion of a frame can count partitions that its optimiser then fuses."""
+def _converted(
+    values: Any, convert: Callable[[Any], np.ndarray], labels: bool = False, shape: tuple[int, ...] = ()
+) -> np.ndarray | da.Array:
+    """``convert`` of the values, or lazily of each partition. ``shape`` is that of one row.
+
+    Dask's own conversion of a frame can count partitions that its optimiser then fuses.
+    """
+    if not dask.is_dask_collection(values):
+        return convert(values)
     parts, name = Partitions.of(values), f"evaluate-{uuid.uuid4().hex}"
-    tasks = {(name, i): Task((name, i), as_vector, node, labels) for i, node in enumerate(parts.nodes)}
+    keys = [(name, i, *[0] * len(shape)) for i in range(len(parts.nodes))]
+    tasks = {key: Task(key, convert, node) for key, node in zip(keys, parts.nodes, strict=True)}
     lengths = parts.source.chunks[0] if isinstance(values, da.Array) else (np.nan,) * len(tasks)
-    meta = np.empty(0, np.asarray(meta_of(values)).dtype if labels else float)
-    vector = da.Array(parts.graph | tasks, name, (lengths,), meta=meta)
+    meta = np.empty((0, *shape), np.asarray(meta_of(values)).dtype if labels else float)
+    vector = da.Array(parts.graph | tasks, name, (lengths, *((size,) for size in shape)), meta=meta)
     return vector.compute_chunk_sizes() if np.isnan(vector.shape[0]) else vector
 
 
@@ -244,6 +295,13 @@ def _of_intervals(result: xr.Dataset, y: xr.DataArray) -> xr.Dataset:
             "mean_absolute_error": error,
         }
     )
+
+
+def _of_targets(result: xr.Dataset, y: xr.DataArray) -> xr.Dataset:
+    """Without an interval score, since no one target's interval aims at 1 - alpha."""
+    covered, error = (result.lower <= y) & (y <= result.upper), abs(result.prediction - y)
+    each = {"target_coverage": covered, "width": result.upper - result.lower, "mean_absolute_error": error}
+    return xr.Dataset({"coverage": covered.all("target"), **each})
 
 
 def _of_sets(result: xr.Dataset, y: xr.DataArray) -> xr.Dataset:

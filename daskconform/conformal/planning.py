@@ -10,7 +10,7 @@ import xarray as xr
 
 from daskconform.analysis.call import Call
 from daskconform.analysis.checks import warn
-from daskconform.analysis.labelling import band_dataset, band_outputs
+from daskconform.analysis.labelling import band_dataset, band_outputs, target_axis
 from daskconform.conformal.bounds import UNBOUNDED, Bounds
 from daskconform.conformal.calibration import (
     Calibration,
@@ -20,7 +20,7 @@ from daskconform.conformal.calibration import (
     warn_if_infinite,
 )
 from daskconform.conformal.scores import Absolute, Score
-from daskconform.conformal.scoring import Scorer
+from daskconform.conformal.scoring import JointScorer, Scorer
 from daskconform.conformal.shift import DensityRatio
 from daskconform.conformal.sorted_parts import Needs, SortedParts, sorting_bytes
 from daskconform.conformal.split_steps import SplitSteps, too_few
@@ -34,6 +34,7 @@ from daskconform.fitting.fit import FitPlan, plan_fits
 from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.spec import NEW, FitSpec
 from daskconform.fitting.target_scale import TargetScales, plan_target_scales
+from daskconform.fitting.targets import plan_targets
 from daskconform.runtime.costs import Cost, Requirement
 from daskconform.runtime.executor import Ref
 from daskconform.runtime.order_statistics import Series, select, selection_cost
@@ -58,8 +59,11 @@ class CalibrationPlan:
     in_sample: bool = False
     work_per_row: int = 1  # roughly, the values computed for one row's band
     sorting: Step[SortedParts] | None = None  # the step that sorts all scores, if thresholds will not do
+    sizing: Step[np.ndarray] | None = None  # with several targets, the step that sizes their residuals
 
     def scorer(self, run: Run, sides: int = 1) -> Scorer:
+        if self.sizing is not None:
+            return JointScorer(self.score, run.result(self.scales), sizes=run.result(self.sizing))
         return Scorer(self.score, run.result(self.scales), sides)
 
     def detach(self, run: Run) -> tuple[Calibration, PredictionReader]:
@@ -98,7 +102,9 @@ class CalibrationPlan:
 
     def banding(self, rows: Table, alphas: np.ndarray, models: Callable[[], Mapping] | None = None) -> Step[xr.Dataset]:
         """The step that gives these rows their band. ``models`` gives the coordinates of a dimension ``model``."""
-        outputs = band_outputs(alphas, (self.n_models,) if models else ())
+        if targets := self.fits.spec.schema.targets:
+            models = partial(target_axis, targets)
+        outputs = band_outputs(alphas, (len(targets) or self.n_models,) if models else ())
 
         def work(run: Run) -> xr.Dataset:
             arrays = self.map_rows(run, rows, _band, _band_needs, [alphas, outputs], outputs, self.work_per_row)
@@ -137,7 +143,7 @@ def plan_split(
         return calibrate_split(call, plan, sides or score.sides, None, shift=shift, delta=delta)
 
     def warn_of(count: int, where: str, units: str) -> None:
-        warn_if_infinite(count, alphas, f"The band is infinite{where}", score.sides, delta=delta, units=units)
+        warn_if_infinite(count, alphas, f"The band {bounds.unlimited}{where}", score.sides, delta=delta, units=units)
 
     return calibrate_split(call, plan, score.sides, alphas.ravel() / score.sides, delta=delta, warn_of=warn_of)
 
@@ -156,15 +162,18 @@ def plan_distribution(
     """A predictive distribution: split conformal on signed residuals, with a one-sided band for each quantile."""
     candidates, (rates, _) = Candidates.of(estimator), tail_rates(levels)
     plan = plan_scored_fits(call, call.spec(candidates, split), candidates, table, new, score, bounds)
-    warn_of = partial(warn_of_infinite_quantiles, levels)
+    warn_of = partial(warn_of_infinite_quantiles, levels, bounds=bounds)
     return calibrate_split(call, plan, 2, rates, keep_scores=with_cdf, warn_of=warn_of)
 
 
-def warn_of_infinite_quantiles(levels: np.ndarray, count: int, where: str, units: str) -> None:
+def warn_of_infinite_quantiles(
+    levels: np.ndarray, count: int, where: str, units: str, bounds: Bounds = UNBOUNDED
+) -> None:
     """Warn that ``count`` calibration ``units`` are too few for the most extreme of these levels."""
     rates, which = tail_rates(levels)
     need = f"level {levels[which.argmin()]:g} needs at least {rows_needed(rates[0]):,} calibration {units}"
-    warn(f"Some quantiles are infinite{where}: {need}, and there are {count:,}.")
+    state = "at the bounds" if bounds.attributes else "infinite"
+    warn(f"Some quantiles are {state}{where}: {need}, and there are {count:,}.")
 
 
 def calibrate_split(
@@ -190,7 +199,7 @@ def calibrate_split(
         return SplitCalibration(plan.scorer(run, sides), levels, shift, delta, bounds=plan.bounds)
 
     steps, keep_scores = SplitSteps(plan.fits, blank, n_series, call.groups), keep_scores or rates is None
-    whole = sorting_cost(job.table, job.spec.split.n_test * n_series, call.method) if job.keep_models else None
+    whole = sorting_cost(job.table, plan.fits.spec.split.n_test * n_series, call.method) if job.keep_models else None
     sorting = steps.sorting(whole) if keep_scores or call.groups is not None else None
     selecting = None if rates is None else steps.selecting(rates, sorting)
     kept = sorting if keep_scores else None
@@ -262,7 +271,7 @@ def plan_in_sample(
         arguments = [plan.fits.results(run).held_out.reader([0]), run.share(plan.scorer(run))]
         series = Series(table, _scores_by_fold, arguments, table.rows, groups=2)
         found = select(run, series, partial(_ranks_and_next, alphas))
-        warn_if_infinite(int(found.counts.min()) - 1, alphas)
+        warn_if_infinite(int(found.counts.min()) - 1, alphas, f"The band {bounds.unlimited}")
         return run.share(InSampleCalibration(plan.scorer(run), *np.hsplit(found.values[0], 2), bounds=bounds))
 
     plan.steps.append(Step("calibrating", work, partial(selection_cost, table, table.rows)))
@@ -294,13 +303,17 @@ def plan_scored_fits(
     bounds.check(table)
     scales = plan_target_scales(Candidates() if type(score) is Absolute else candidates, table, spec.split, spec.seed)
     steps: list[Step] = [scales]
-    if fits is None:
+    sizing = None
+    if table.schema.targets:
+        fits, sizing = plan_targets(spec, table, call.resources, new)
+        steps += [sizing, *fits.steps]
+    elif fits is None:
         keep_models = new is None and not in_sample
         fits = plan_fits(
             spec, table, call.resources, new, keep_models=keep_models, spread=score.spread_fit, scales=scales
         )
         steps += fits.steps
-    return CalibrationPlan(steps, fits, score, scales, len(candidates), bounds, in_sample)
+    return CalibrationPlan(steps, fits, score, scales, len(candidates), bounds, in_sample, sizing=sizing)
 
 
 def _ranks_and_next(alphas: np.ndarray, count: int) -> list[int]:

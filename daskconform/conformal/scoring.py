@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskconform.conformal.scores import Score, ScoreTerms
-from daskconform.fitting.predictions import PredictionBatch
+from daskconform.fitting.predictions import PredictionBatch, PredictionReader
 from daskconform.fitting.target_scale import TargetScales
 from daskconform.stats.ends import final_ends
 from daskconform.stats.grouping import grouped
@@ -29,6 +29,10 @@ class Scorer:
     score: Score
     scales: TargetScales
     sides: int = 1
+
+    def n_bands(self, reader: PredictionReader) -> int:
+        """The length of a `Band`'s axis of models."""
+        return len(reader.candidates) - len(self.score.estimators)
 
     def scores(self, batch: PredictionBatch) -> np.ndarray:
         """The scores of held-out rows, as (sides x models) x rows."""
@@ -74,3 +78,25 @@ class Scorer:
             for fold, rows in [(0, slice(None))] if folds is None or len(transforms) == 1 else grouped(folds):
                 mapped[model, rows] = method(transforms[fold], values[model, rows])
         return mapped
+
+
+@dataclass(kw_only=True)
+class JointScorer(Scorer):
+    """For one model of several targets: a row's largest absolute residual, each over its target's entry in ``sizes``.
+
+    Predictions are 1 x rows x targets. In its bands, the targets take the place of the models.
+    """
+
+    sizes: np.ndarray
+
+    def n_bands(self, reader: PredictionReader) -> int:
+        return len(self.sizes)
+
+    def scores(self, batch: PredictionBatch) -> np.ndarray:
+        residuals = batch.y - batch.values
+        residuals /= self.sizes
+        return np.abs(residuals, out=residuals).max(axis=2)
+
+    def band(self, values: np.ndarray, thresholds: np.ndarray, folds: np.ndarray | None = None) -> Band:
+        prediction, margins = values[0, ..., None], thresholds[0, :, None] * self.sizes[:, None]
+        return Band(values[0], *final_ends(prediction - margins, prediction + margins))

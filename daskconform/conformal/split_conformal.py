@@ -11,15 +11,16 @@ import xarray as xr
 from daskconform.analysis import checks
 from daskconform.analysis.call import Call, Options, Result, analysis
 from daskconform.analysis.candidates import model_coordinates
-from daskconform.analysis.splitting import check_split
+from daskconform.analysis.splitting import check_split, is_share
 from daskconform.conformal.bounds import Bounds, BoundsLike
 from daskconform.conformal.planning import plan_split
-from daskconform.conformal.scores import Normalized, Quantiles, Score, Signed, check_score
+from daskconform.conformal.scores import Absolute, Normalized, Quantiles, Score, Signed, check_score
 from daskconform.conformal.shift import DensityRatio
 from daskconform.data.reading import is_column_name
 from daskconform.data.types import ErrorRates, Estimator, SplitLike, TableLike, VectorLike, VectorOrColumn
 from daskconform.errors import InputError
 from daskconform.fitting.candidates import Candidates
+from daskconform.fitting.target_scale import target_transformer
 from daskconform.runtime.run import Run, Step
 
 ByLike: TypeAlias = Hashable | tuple[VectorLike, VectorLike] | None
@@ -56,7 +57,8 @@ def split_conformal(
         If ``split`` gives its training rows, only the others calibrate.
         Candidates (a list, a dict, `grid` or `subsets`) add a dimension ``model``.
     X, y, X_new
-        The data. ``y`` may be the name of a column of ``X``.
+        The data. ``y`` may be the name of a column of ``X``. Several targets (a list of names, a frame or a 2-D array)
+        add a dimension ``target``, with a band that covers them all at once.
     alpha : float or sequence, default 0.1
         The error rate. A sequence adds a last dimension ``alpha``.
     split : float, positions, mask or splitter, default 0.5
@@ -104,8 +106,11 @@ def split_conformal(
     else:
         several, candidates = False, Candidates.of(checks.regressor("estimator", estimator, frozen=True))
     estimators = [checks.regressor("estimator", own, frozen=True) for own in candidates.templates()]
-    table, new = call.table(X, y, columns={"by": labels}), call.new_rows(X_new, columns={"by": new_labels})
-    parts = call.split(split, prefitted=score.is_prefitted(estimators))
+    table = call.table(X, y, several_targets=True, columns={"by": labels})
+    if table.schema.targets:
+        _check_for_several_targets(None if several else estimators[0], score, split)
+    new = call.new_rows(X_new, columns={"by": new_labels})
+    parts = call.split(split, prefitted=score.is_prefitted(estimators) and not table.schema.targets)
     resolved = candidates.for_schema(table.schema)
     plan = plan_split(call, resolved, table, new, parts, score, alphas, shift, delta=delta, bounds=limits)
     steps = [*plan.steps, plan.banding(new, alphas, partial(model_coordinates, resolved) if several else None)]
@@ -121,6 +126,27 @@ def split_conformal(
         n_training_rows=int(plan.fits.spec.split.train_sizes[0]),
         n_calibration_rows=parts.n_test,
     )
+
+
+def _check_for_several_targets(estimator: Estimator | None, score: Score, split: SplitLike) -> None:
+    """``estimator`` is None for candidates."""
+    if estimator is None:
+        raise InputError("With several targets, estimator must be one model, not candidates. Call once for each.")
+    if type(score) not in (Score, Absolute):
+        raise InputError(
+            f"score=dc.{type(score).__name__} is for one target. Several are scored by the largest of their absolute "
+            "residuals, each over its usual size: leave out score."
+        )
+    if type(score) is Score and target_transformer(estimator)[0] is not None:
+        raise InputError(
+            "Several targets are not scored on a TransformedTargetRegressor's scale. Transform y's columns yourself "
+            "and map the ends back, or pass score=dc.Absolute() to score on the scale of y."
+        )
+    if score.is_prefitted([estimator]) and not is_share(split):
+        raise InputError(
+            "With several targets and a frozen model, split must be the share of rows that size the residuals. "
+            "Pass only rows that the model was not trained on."
+        )
 
 
 def check_delta(delta: object) -> float | None:
@@ -148,6 +174,6 @@ def _warn_of_outweighed_rows(banding: Step[xr.Dataset], bounds: Bounds, run: Run
     result = run.result(banding)
     infinite = (result.lower.values == bounds.low) & (result.upper.values == bounds.high)
     if count := np.count_nonzero(infinite.any(axis=tuple(range(1, infinite.ndim)))):
-        band = "spans the bounds" if bounds.attributes else "is infinite"
-        checks.warn(f"The band {band} for {count:,} new rows: the calibration rows weigh too little beside them.")
+        reason = "the calibration rows weigh too little beside them"
+        checks.warn(f"The band {bounds.unlimited} for {count:,} new rows: {reason}.")
     return result

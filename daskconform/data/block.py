@@ -25,9 +25,9 @@ Vector: TypeAlias = np.ndarray | ExtensionArray
 class Block:
     """Some rows of a table: their features, their targets and their row columns.
 
-    ``y`` has shape (rows,), and is None for rows to predict. ``columns`` holds further facts about the rows, such
-    as "by" or "groups", as a vector each. The rows are the table's from ``start`` on, unless ``take`` picked them
-    here and there; ``positions`` gives their numbers either way.
+    ``y`` has shape (rows,) or (rows, targets), and is None for rows to predict. ``columns`` holds further facts about
+    the rows, such as "by" or "groups", as a vector each. The rows are the table's from ``start`` on, unless ``take``
+    picked them here and there; ``positions`` gives their numbers either way.
     """
 
     X: Features

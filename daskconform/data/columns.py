@@ -84,7 +84,8 @@ class ValueCount:
     @classmethod
     def of(cls, name: str, values: Vector) -> "ValueCount":
         floats = values.dtype.kind == "f"
-        missing = np.flatnonzero(~np.isfinite(np.asarray(values)) if floats else pd.isna(values))
+        present = np.isfinite(np.asarray(values)) if floats else pd.notna(values)
+        missing = np.flatnonzero(~(present.all(axis=1) if present.ndim > 1 else present))  # y may have columns
         count = cls(len(values), len(missing), int(missing[0]) if len(missing) else 0)
         if len(missing) or not len(values):
             return count

@@ -1,6 +1,6 @@
 """How a table in memory, or one partition of a Dask table, becomes a block."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ from daskconform.data.columns import RULES, as_column
 from daskconform.data.matching import match_columns, match_types, select_columns, with_plain_text
 from daskconform.data.row_keys import as_times
 from daskconform.data.schema import Dtype, Schema
-from daskconform.data.target import as_vector
+from daskconform.data.target import as_targets, as_vector
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,18 @@ class Conversion:
 
     from_dask: bool = False
     classes: bool = False  # whether y holds class labels
+    targets: tuple[Hashable, ...] = ()  # the names of y's columns, if it has several
     array_names: tuple[Hashable, ...] | None = None  # the column names that came with an array
     frame_names: tuple[Hashable, ...] | None = None  # a Dask frame's, which its partitions may have in any order
-    taken_out: Mapping[str, Hashable] = field(default_factory=dict)  # the column that holds each of these vectors
+    # The column that holds each of these vectors; for several targets, a list of columns.
+    taken_out: Mapping[str, Hashable | list[Hashable]] = field(default_factory=dict)
     kept: Mapping[str, int] = field(default_factory=dict)  # the position of the feature that is each of these
     like: Schema | None = None  # for new rows, the training rows' columns
     dtypes: Mapping[Hashable, Dtype] = field(default_factory=dict)  # the types to give these features
 
     def vector(self, name: str, values: Any) -> Vector:
         if name == "y":
-            return as_vector(values, self.classes)
+            return as_targets(values, self.targets) if self.targets else as_vector(values, self.classes)
         column = as_column(name, values, RULES[name].numeric)
         if name == "sample_weight":
             return np.asarray(column, dtype=np.float64)
@@ -49,7 +51,7 @@ class Conversion:
             X = select_columns(X, self.frame_names, "A partition of the Dask frame", "its first partition")
         vectors = {name: self.vector(name, X[column]) for name, column in self.taken_out.items()}
         if vectors:
-            X = X.drop(columns=list(self.taken_out.values()))
+            X = X.drop(columns=columns_in(self.taken_out.values()))
         if self.like is not None:
             X = match_columns(X, self.like)
         return with_plain_text(X) if self.from_dask else X, vectors
@@ -59,3 +61,8 @@ class Conversion:
         columns = {name: self.vector(name, column_values(X, position)) for name, position in self.kept.items()}
         columns |= vectors
         return Block(X, columns.pop("y", None), start, columns)
+
+
+def columns_in(named: Iterable[Hashable | list[Hashable]]) -> list[Hashable]:
+    """Names, and lists of names, as one list."""
+    return [column for own in named for column in (own if isinstance(own, list) else [own])]

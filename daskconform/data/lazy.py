@@ -101,6 +101,7 @@ def read_lazily(
     bounds = np.cumsum([0, *(found[i].rows for i in filled)])
     summary.check(argument, int(bounds[-1]))
     categories = _unite_categories([found[i].categories for i in filled], conversion.dtypes)
+    of_vectors = Conversion(classes=conversion.classes, targets=conversion.targets)
     return LazyTable(
         schema=replace(schema, dtypes={**schema.dtypes, **categories}),
         bounds=bounds,
@@ -108,7 +109,7 @@ def read_lazily(
         conversion=replace(conversion, dtypes={**conversion.dtypes, **categories}),
         parts=[features.nodes[i] for i in filled],
         checksums=[found[i].checksum for i in filled],
-        lazy_vectors={name: _align(name, lazy[name], separate[name], bounds, conversion.classes) for name in lazy},
+        lazy_vectors={name: _align(name, lazy[name], separate[name], bounds, of_vectors) for name in lazy},
         vectors={name: conversion.vector(name, values) for name, values in given.items()},
         index_like=index if named and (schema.is_frame or schema.row_shape == ()) else None,
         sources=[source.source for source in (features, *lazy.values())],
@@ -162,7 +163,7 @@ def _load(
 
 
 def _align(
-    name: str, source: Partitions, found: list[_PartitionSummary], bounds: np.ndarray, classes: bool
+    name: str, source: Partitions, found: list[_PartitionSummary], bounds: np.ndarray, conversion: Conversion
 ) -> list[Task]:
     """For each block, a task that joins its rows of a vector from the partitions that hold them."""
     edges, tasks = np.cumsum([0, *(part.rows for part in found)]), []
@@ -170,14 +171,14 @@ def _align(
         overlapping = range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop, "left"))
         cuts = {j: slice(int(max(start - edges[j], 0)), int(stop - edges[j])) for j in overlapping if found[j].rows}
         expected = [(found[j].checksum, rows) for j, rows in cuts.items()]
-        tasks.append(Task(None, _load_vector, name, classes, expected, *(source.nodes[j] for j in cuts)))
+        tasks.append(Task(None, _load_vector, name, conversion, expected, *(source.nodes[j] for j in cuts)))
     return tasks
 
 
-def _load_vector(name: str, classes: bool, cuts: list[tuple[int, slice]], *partitions: Any) -> Vector:
+def _load_vector(name: str, conversion: Conversion, cuts: list[tuple[int, slice]], *partitions: Any) -> Vector:
     pieces = []
     for partition, (checksum, rows) in zip(partitions, cuts, strict=True):
-        values = Conversion(classes=classes).vector(name, partition)
+        values = conversion.vector(name, partition)
         _require_unchanged(spot_check(values), checksum)
         pieces.append(values[rows].copy())  # a view would keep the whole partition alive
     return join_vectors(pieces)

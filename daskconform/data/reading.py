@@ -1,6 +1,6 @@
 """Any accepted input as a table."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Number
 from typing import Any
@@ -14,7 +14,7 @@ from scipy import sparse
 from daskconform._compat.collections import meta_of
 from daskconform.data.block import Features, take_rows, unmasked
 from daskconform.data.columns import RULES
-from daskconform.data.conversion import Conversion
+from daskconform.data.conversion import Conversion, columns_in
 from daskconform.data.digest import Digest
 from daskconform.data.lazy import Compute, read_lazily
 from daskconform.data.pairing import check_order, check_repeatable, join_aligned
@@ -31,17 +31,25 @@ def read_table(
     compute: Compute,
     *,
     classes: bool = False,
+    several_targets: bool = False,
     columns: RowColumns | None = None,
     digests: bool = False,
     argument: str = "X",
 ) -> Table:
     """Training rows, with their targets (unless ``y`` is None) and row columns.
 
-    ``compute`` runs the one pass that a Dask input needs. ``classes`` says that y holds labels, ``digests`` asks
-    for the hashes that identify a run in a store, and ``argument`` is what errors call X.
+    ``compute`` runs the one pass that a Dask input needs. ``classes`` says that y holds labels, and
+    ``several_targets`` that it may have columns. ``digests`` asks for the hashes that identify a run in a store, and
+    ``argument`` is what errors call X.
     """
     X, conversion, index = _unwrap(X, argument)
-    conversion = replace(conversion, classes=classes)
+    y, targets = _targets(y, X, conversion)
+    if targets and not several_targets:
+        raise InputError(
+            f"y must be one column here, but it has {len(targets):,}. Only dc.split_conformal takes several targets: "
+            "for anything else, take them one at a time."
+        )
+    conversion = replace(conversion, classes=classes, targets=targets)
     table = _read(X, {"y": y, **(columns or {})}, conversion, index, compute, digests, argument)
     if table.rows == 0 or table.schema.width == 0:
         raise InputError(f"{argument} has no {'rows' if table.rows == 0 else 'features'}.")
@@ -110,6 +118,48 @@ def _unwrap(X: Any, argument: str) -> tuple[Any, Conversion, pd.Index | None]:
     return X, Conversion(array_names=labels, from_dask=dask.is_dask_collection(X)), index
 
 
+class _ColumnNames(list[Hashable]):
+    """A y that names several columns of X, as against a list of its values."""
+
+
+def _targets(y: Any, X: Any, conversion: Conversion) -> tuple[Any, tuple[Hashable, ...]]:
+    """y, and the names of its columns if it has several. An array's are its positions."""
+    if _lists_columns(y, X, conversion):
+        names: Sequence[Hashable] = list(y)
+        y = _ColumnNames(y) if len(y) > 1 else y[0]
+    else:
+        names = column_names(y)
+    if len(names) < 2:
+        return y, ()
+    Schema.check_names(pd.DataFrame(columns=pd.Index(names, tupleize_cols=False)), "y")
+    return y, tuple(names)
+
+
+def column_names(values: Any) -> Sequence[Hashable]:
+    """The names of the columns of any kind of table, or else their positions. A vector has none."""
+    if isinstance(values, list | tuple):
+        return range(len(values[0]) if len(values) and pd.api.types.is_list_like(values[0]) else 0)
+    if len(shape := getattr(values, "shape", ())) != 2 or np.isnan(shape[1]):
+        return ()
+    if isinstance(values, xr.DataArray):
+        return list(values.indexes.get(values.dims[1], range(shape[1])))
+    return list(
+        getattr(values, "column_names" if hasattr(type(values), "column_names") else "columns", range(shape[1]))
+    )
+
+
+def _lists_columns(y: Any, X: Any, conversion: Conversion) -> bool:
+    """Whether y is a list of names of columns. Numbers count as names only where they cannot be y's values."""
+    available = conversion.array_names or getattr(X, "columns", ())
+    if not (isinstance(y, list | pd.Index) and 0 < len(y) <= len(available) and all(map(pd.api.types.is_hashable, y))):
+        return False
+    known = set(available).intersection(y)
+    if len(known) == len(y) and (conversion.from_dask or len(y) != X.shape[0]):
+        return True
+    distinct = len(set(y)) == len(y) or (not conversion.from_dask and len(y) != X.shape[0])
+    return distinct and any(isinstance(name, str) for name in known)
+
+
 def as_array(X: Any) -> np.ndarray:
     """Nested lists or the like as an array. Texts stay objects, since NumPy would pad each to the longest."""
     is_text = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], str | bytes)
@@ -133,9 +183,9 @@ def _read(
     digests: bool,
     argument: str,
 ) -> Table:
-    names: dict[str, Any] = {n: value for n, value in given.items() if value is not None and is_column_name(value, X)}
-    vectors = {name: value for name, value in given.items() if value is not None and name not in names}
-    vectors = {name: _unwrap_vector(name, values, index, argument) for name, values in vectors.items()}
+    given = {name: value for name, value in given.items() if value is not None}
+    names: dict[str, Any] = {n: v for n, v in given.items() if isinstance(v, _ColumnNames) or is_column_name(v, X)}
+    vectors = {n: _unwrap_vector(n, values, index, argument) for n, values in given.items() if n not in names}
     taken_out = _taken_out(names, X, conversion, argument)
     X, joined = join_aligned(X, vectors, argument)
     vectors = {name: values for name, values in vectors.items() if name not in joined}
@@ -148,7 +198,8 @@ def _read(
         conversion = replace(conversion, frame_names=tuple(sample.columns) if conversion.from_dask else None)
     conversion = replace(conversion, taken_out=taken_out | joined)
     features, own_vectors = conversion.split(sample)
-    schema = Schema.of(features, argument, names.get("y"))
+    schema = Schema.of(features, argument, None if conversion.targets else names.get("y"))
+    schema = replace(schema, targets=conversion.targets) if conversion.targets else schema
     kept = {name: schema.position(column, name) for name, column in names.items() if name not in taken_out}
     conversion = replace(conversion, kept=kept)
     if conversion.from_dask:
@@ -184,8 +235,8 @@ def _taken_out(names: Mapping[str, Hashable], X: Any, conversion: Conversion, ar
             raise InputError(
                 f"{name}={column!r} is a column name, but {argument} is an array without names. Pass {name}'s values."
             )
-        if column not in available:
-            raise unknown_column(column, available, name, argument)
+        if unknown := [own for own in columns_in([column]) if own not in available]:
+            raise unknown_column(unknown[0], available, name, argument)
     # A column that another argument took out of the training rows, as when `by` names the groups.
     if (like := conversion.like) is None:
         gone = [column for name, column in taken.items() if name != "y"]

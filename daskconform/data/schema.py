@@ -28,6 +28,7 @@ class Schema:
     target: Hashable | None = None  # the column of the input that was taken out as y
     dtypes: Mapping[Hashable, Dtype] = field(default_factory=dict)  # of a frame's text, categories and times
     row_shape: tuple[int, ...] | None = None  # where the rows have no columns: () for texts, or that of an image
+    targets: tuple[Hashable, ...] = ()  # the names or positions of y's columns, if it has several
 
     @classmethod
     def of(cls, X: Features, argument: str, target: Hashable | None = None) -> "Schema":
@@ -82,7 +83,7 @@ class Schema:
             named_by_number = any(isinstance(other, int | np.integer) for other in self.names)
             if isinstance(name, int | np.integer) and not named_by_number and 0 <= name < self.width:
                 return int(name)
-            if self.target is not None and name == self.target:
+            if (isinstance(name, str) and name in self.targets) or (self.target is not None and name == self.target):
                 raise InputError(f"{argument} names {name!r}, which is y and so no feature.")
         raise unknown_column(name, self.names, argument)
 

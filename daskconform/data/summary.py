@@ -35,7 +35,7 @@ class InputSummary:
         """``vectors`` are those that are no features. ``columns`` are the row columns, features or not."""
         hashed = {"X": X, **vectors} if digests else {}
         return cls(
-            (0 if X is None else count_bytes(X)) + sum(8 * len(values) for values in vectors.values()),
+            (0 if X is None else count_bytes(X)) + sum(8 * values.size for values in vectors.values()),
             Target.of(np.asarray(vectors["y"]), classes) if "y" in vectors else Target(),
             {name: ValueCount.of(name, values) for name, values in vectors.items()},
             {name: unique_levels([values], name) for name, values in columns.items() if RULES[name].has_levels},

@@ -1,12 +1,16 @@
 """What the analyses need to know of y."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from daskconform.data.block import as_matrix, unmasked
 from daskconform.data.columns import as_column
+from daskconform.data.matching import select_columns
 from daskconform.errors import InputError
 from daskconform.stats.summary import Summary
 
@@ -18,9 +22,25 @@ def as_vector(y: Any, classes: bool) -> np.ndarray:
     return np.asarray(as_column("y", y, numeric=not classes))
 
 
+def as_targets(y: Any, names: tuple[Hashable, ...]) -> np.ndarray:
+    """Several targets as floats, of shape (rows, targets). A frame's columns are put in the order of ``names``."""
+    if isinstance(y, pd.DataFrame):
+        y = select_columns(y, names, "A partition of y", "its first partition")
+        if all(dtype.kind in "biuf" for dtype in set(y.dtypes)):
+            return as_matrix(y)
+        return np.column_stack([as_column(f"The target {name!r}", y[name], numeric=True) for name in names])
+    values = np.asarray(y.toarray() if sparse.issparse(y) else unmasked(y))
+    return (
+        values if values.dtype in (np.float32, np.float64) else as_vector(values.ravel(), False).reshape(values.shape)
+    )
+
+
 @dataclass(frozen=True)
 class Target:
-    """The mean, spread, size and range of a numeric y, or the classes of any other. Adding two merges them."""
+    """The mean, spread, size and range of a numeric y, or the classes of any other. Adding two merges them.
+
+    Of several targets, it has only the range of them all.
+    """
 
     rows: int = 0
     summary: Summary = field(default_factory=lambda: Summary.empty(1))
@@ -38,6 +58,8 @@ class Target:
                 raise InputError(f"y must hold one label for each row ({error}).") from None
         with np.errstate(over="ignore", invalid="ignore"):
             low, high = float(y.min(initial=np.inf)), float(y.max(initial=-np.inf))
+            if y.ndim > 1:
+                return cls(len(y), low=low, high=high)
             return cls(len(y), Summary.of(y[None]), float(np.abs(y).sum(dtype=float)), low=low, high=high)
 
     def __add__(self, other: "Target") -> "Target":

@@ -16,6 +16,7 @@ from daskconform.fitting.engines.glm.engine import GlmEngine
 from daskconform.fitting.engines.incremental.engine import IncrementalEngine, InMemoryEngine
 from daskconform.fitting.engines.linear.engine import LinearEngine
 from daskconform.fitting.engines.linear.pipelines import LinearPipelineEngine
+from daskconform.fitting.engines.linear_targets import LinearTargetsEngine
 from daskconform.fitting.engines.refit.engine import RefitEngine
 from daskconform.fitting.engines.transformed import TransformedTargetEngine
 from daskconform.fitting.results import FitJob, FitResults
@@ -34,6 +35,7 @@ ENGINES: list[type[Engine]] = [
     BoostingEngine,
     RefitEngine,
 ]
+SEVERAL_TARGETS_ENGINES: list[type[Engine]] = [LinearTargetsEngine, RefitEngine]
 
 SecondRound = Callable[[FitResults], np.ndarray]
 
@@ -85,7 +87,7 @@ class FitPlan:
     def _share_out(self) -> list[tuple[Engine, np.ndarray]]:
         shares, left = [], np.ones(len(self.spec.candidates), dtype=bool)
         asked: list[Engine] = []
-        for kind in ENGINES:
+        for kind in SEVERAL_TARGETS_ENGINES if self.spec.several_targets else ENGINES:
             asked.append(engine := kind(self.job, self.results))
             if kind is RefitEngine and self.spec.shortcuts:
                 engine.notes = tuple(note for own in asked for note in _why_refitted(own, left))

@@ -44,7 +44,7 @@ class FitSpec:
     inspect: bool = False  # record the variables that candidate 0 uses, and each fit's tuned penalty
     exclude: bool = False  # record a fit's error instead of raising it
     seed_each_fold: bool = False  # a ``random_state=None`` gets another seed in each fold
-    y_per_fold: bool = False  # y has shape (rows, folds), and each fold learns its own column
+    y_per_fold: bool = False  # y has k columns, and fold v learns column v % k
     fold_names: Sequence[str] | None = None  # for errors, in place of "fold 1 of 5"
 
     @property
@@ -56,13 +56,18 @@ class FitSpec:
     def output_shape(self) -> tuple[int, ...]:
         return (len(self.outputs),) if self.outputs else ()
 
+    @property
+    def several_targets(self) -> bool:
+        """Whether each fit learns several columns of y at once."""
+        return bool(self.schema.targets) and not self.y_per_fold
+
     def for_fold(self, fold: int) -> "FitSpec":
         """The spec with the seed that this fold's estimators get."""
         return replace(self, seed=derived_seed(self.seed, "fold", fold)) if self.seed_each_fold else self
 
     def y_for(self, block: Block, fold: int) -> np.ndarray:
         """What this fold's fits learn, for each row of the block."""
-        return block.y[:, fold] if self.y_per_fold else block.y
+        return block.y[:, fold % block.y.shape[1]] if self.y_per_fold else block.y
 
     def weights(self, block: Block) -> np.ndarray | None:
         """The weight that fits give each row of the block, or None if they are not weighted."""

@@ -69,7 +69,7 @@ def plan_with_spread(job: FitJob, spread: Spread, scales: Step[TargetScales] | N
     return plan
 
 
-class _FitList(Split):
+class FitList(Split):
     """Fit i is fit ``fits[i][1]`` of the split ``fits[i][0]``. All train within the training rows of ``outer``."""
 
     def __init__(self, outer: Split, fits: Sequence[tuple[Split, int]]) -> None:
@@ -192,7 +192,7 @@ class _SpreadFits:
         spec = self.job.spec
         nested = [spec.split.nested(fold, self.cv, spec.seed) for fold in folds]
         names = [f"inner fold {k + 1} of {self.cv} of {spec.fold_name(fold)}" for fold in folds for k in range(self.cv)]
-        split = _FitList(spec.split, [(own, k) for own in nested for k in range(self.cv)])
+        split = FitList(spec.split, [(own, k) for own in nested for k in range(self.cv)])
         inner = self._plain_spec(split, names)
         return replace(self.job, spec=inner, targets={HELD_OUT: self.job.table}, keep_models=False)
 
@@ -201,7 +201,7 @@ class _SpreadFits:
         folds = [fold for fold in group.folds for _ in group.candidates]
         split = _FirstRow(spec.split) if self.frozen else spec.split
         own = replace(
-            self._plain_spec(_FitList(split, [(split, fold) for fold in folds]), map(spec.fold_name, folds)),
+            self._plain_spec(FitList(split, [(split, fold) for fold in folds]), map(spec.fold_name, folds)),
             candidates=Candidates.of(self.estimator, role="the spread estimator"),
             fit_params={},  # they are the model's
             y_per_fold=True,

@@ -22,6 +22,7 @@ from daskconform.plots.local import plot_local
 from daskconform.plots.outliers import plot_outliers
 from daskconform.plots.p_values import plot_p_values
 from daskconform.plots.rolling import plot_rolling
+from daskconform.plots.targets import plot_target_evaluation, plot_targets
 
 # A result is known by its variables, the first match counting, so a part of one is drawn like the whole.
 PICTURES: dict[Callable[..., Figure], set[str]] = {
@@ -61,7 +62,8 @@ def plot(
         the analysed rows, or a value for each. For `cvc` and `evaluate`, the name of a swept parameter; also
         "complexity" for the one, and a dimension for the other.
     y : vector, optional
-        The true values of the rows of a band, of a distribution, of p-value curves or of class sets.
+        The true values of the rows of a band, of a distribution, of p-value curves or of class sets. For several
+        targets, a table.
     top : int, optional
         How many of the most important variables to show.
     ax : Axes, or a sequence of them, optional
@@ -90,11 +92,13 @@ def plot(
     if not suited:
         raise InputError(f"No picture suits a result with the variables {list(result.data_vars)}.")
     draw = plot_band if suited[0] is plot_p_values and x is not None else suited[0]
+    if "target" in result.dims:
+        draw = plot_target_evaluation if draw is plot_evaluation else plot_targets
     if top is not None:
         checks.whole_number("top", top, 1)
     if ax is not None and not all(isinstance(own, Axes) for own in np.ravel(np.array(ax))):
         raise InputError(f"ax must be Matplotlib axes or a sequence of them, not {type(ax).__name__}.")
-    for dimension in ("row", "model", "group", "alpha", "label", "repeat", "level"):
+    for dimension in ("row", "model", "group", "alpha", "label", "repeat", "level", "target"):
         if result.sizes.get(dimension) == 0:
             raise InputError(f"There is nothing to draw: the result has no {dimension}.")
     options = {key: value for key, value in {"x": x, "y": y, "top": top}.items() if value is not None}
