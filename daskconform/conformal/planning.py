@@ -305,8 +305,8 @@ def plan_scored_fits(
     steps: list[Step] = [scales]
     sizing = None
     if table.schema.targets:
-        fits, sizing = plan_targets(spec, table, call.resources, new)
-        steps += [sizing, *fits.steps]
+        before, fits = plan_targets(spec, table, call.resources, new)
+        steps, sizing = [scales, *before, *fits.steps], before[-1]
     elif fits is None:
         keep_models = new is None and not in_sample
         fits = plan_fits(

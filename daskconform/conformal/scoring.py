@@ -93,9 +93,10 @@ class JointScorer(Scorer):
         return len(self.sizes)
 
     def scores(self, batch: PredictionBatch) -> np.ndarray:
-        residuals = batch.y - batch.values
+        few = len(self.sizes) < 32  # NumPy is slow along a short axis that is contiguous
+        residuals = np.subtract(batch.y, batch.values[0], order="F" if few else "K")
         residuals /= self.sizes
-        return np.abs(residuals, out=residuals).max(axis=2)
+        return np.abs(residuals, out=residuals).max(axis=1)[None]
 
     def band(self, values: np.ndarray, thresholds: np.ndarray, folds: np.ndarray | None = None) -> Band:
         prediction, margins = values[0, ..., None], thresholds[0, :, None] * self.sizes[:, None]

@@ -1,5 +1,6 @@
 """Row columns: facts about each row that are not its features, such as its group. y is read as one of them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,8 +85,8 @@ class ValueCount:
     @classmethod
     def of(cls, name: str, values: Vector) -> "ValueCount":
         floats = values.dtype.kind == "f"
-        present = np.isfinite(np.asarray(values)) if floats else pd.notna(values)
-        missing = np.flatnonzero(~(present.all(axis=1) if present.ndim > 1 else present))  # y may have columns
+        missing = np.flatnonzero(~np.isfinite(np.asarray(values)) if floats else pd.isna(values))
+        missing = missing // math.prod(values.shape[1:])  # the row of each, where y has columns
         count = cls(len(values), len(missing), int(missing[0]) if len(missing) else 0)
         if len(missing) or not len(values):
             return count

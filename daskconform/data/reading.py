@@ -131,7 +131,7 @@ def _targets(y: Any, X: Any, conversion: Conversion) -> tuple[Any, tuple[Hashabl
         names = column_names(y)
     if len(names) < 2:
         return y, ()
-    Schema.check_names(pd.DataFrame(columns=pd.Index(names, tupleize_cols=False)), "y")
+    Schema.check_names(names, "y")
     return y, tuple(names)
 
 
@@ -194,7 +194,7 @@ def _read(
 
     sample = _no_rows(X, argument) if conversion.from_dask else X
     if isinstance(sample, pd.DataFrame):
-        Schema.check_names(sample, argument)
+        Schema.check_names(sample.columns, argument)
         conversion = replace(conversion, frame_names=tuple(sample.columns) if conversion.from_dask else None)
     conversion = replace(conversion, taken_out=taken_out | joined)
     features, own_vectors = conversion.split(sample)

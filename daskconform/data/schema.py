@@ -40,15 +40,15 @@ class Schema:
             return cls(
                 tuple(range(X.shape[1])), np.full(X.shape[1], dense_numbers), False, (_kind(X.dtype),) * X.shape[1]
             )
-        cls.check_names(X, argument)
+        cls.check_names(X.columns, argument)
         numeric = [dtype.kind in "biuf" and not isinstance(dtype, pd.SparseDtype) for dtype in X.dtypes]
         dtypes = {name: dtype for name, dtype in X.dtypes.items() if _is_text_category_or_time(X, name, dtype)}
         return cls(tuple(X.columns), np.array(numeric, dtype=bool), True, tuple(map(_kind, X.dtypes)), target, dtypes)
 
     @staticmethod
-    def check_names(X: pd.DataFrame, argument: str) -> None:
-        if not X.columns.is_unique:
-            repeated = [name for name, count in Counter(X.columns).items() if count > 1]
+    def check_names(names: Sequence[Hashable] | pd.Index, argument: str) -> None:
+        if not pd.Index(names, tupleize_cols=False).is_unique:
+            repeated = [name for name, count in Counter(names).items() if count > 1]
             raise InputError(f"{argument} has more than one column named {list_names(repeated)}.")
 
     @property

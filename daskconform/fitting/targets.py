@@ -23,7 +23,7 @@ from daskconform.data.types import Estimator
 from daskconform.errors import InputError
 from daskconform.fitting.candidates import Candidates
 from daskconform.fitting.dispatch import FitPlan
-from daskconform.fitting.engines.linear.problem import linear_problems
+from daskconform.fitting.engines.linear_targets import TargetsJob, moments_step
 from daskconform.fitting.introspection import components, final_step, flat_steps
 from daskconform.fitting.predictions import Index, PredictionReader, Predictor
 from daskconform.fitting.refusals import check_fits
@@ -46,40 +46,52 @@ _FEW_TARGETS = 16  # up to here, moments for each target are quicker than one re
 
 def plan_targets(
     spec: FitSpec, table: Table, resources: Resources, new: Table | None
-) -> tuple[FitPlan, Step[np.ndarray]]:
-    """As `plan_fits`, for one candidate on one split; and a step that gives the size of each target's residuals.
+) -> tuple[list[Step], FitPlan]:
+    """As `plan_fits`, for one candidate on one split, after steps that end in the size of each target's residuals.
 
     That is their mean absolute value, out of fold within the training rows. A frozen model is only scored on those.
     """
     (estimator,) = spec.candidates.templates()
-    spec = replace(spec, response=_Targets(spec.schema.targets))
-    job = FitJob(spec, table, {HELD_OUT: table} | ({NEW: new} if new is not None and new.rows else {}), resources)
-    if type(estimator) is MultiOutputRegressor:
-        spec, apart = replace(spec, candidates=Candidates.of(estimator.estimator)), True
-    else:
-        apart = not takes_several_targets(estimator) or _is_linear_only_apart(job, estimator)
+    wrapped = type(estimator) is MultiOutputRegressor
+    candidates = Candidates.of(estimator.estimator) if wrapped else spec.candidates
+    spec = replace(spec, candidates=candidates, response=_Targets(spec.schema.targets))
     check_fits(spec, table)
-    if (rows := int(spec.split.train_sizes[0])) < 2:
-        raise InputError(
-            f"Several targets need at least 2 training rows to size their residuals, but split gives {rows}."
-        )
-    folds = spec.split.nested(0, _FOLDS, spec.seed)
-    inner = replace(spec, split=folds, fold_names=[f"inner fold {fold + 1} of {_FOLDS}" for fold in range(_FOLDS)])
+    if spec.split.train_sizes[0] < 2:
+        raise InputError("Several targets need at least 2 training rows, to size their residuals out of fold.")
+    names = [f"inner fold {fold + 1} of {_FOLDS}" for fold in range(_FOLDS)]
+    inner = replace(spec, split=spec.split.nested(0, _FOLDS, spec.seed), fold_names=names)
     if isinstance(estimator, FrozenEstimator):
         spec, inner = (replace(own, split=_NoTraining(own.split)) for own in (spec, inner))
-    kind = _FitsOfEachTarget if apart else FitPlan
-    inner_job = replace(job, spec=inner, targets={HELD_OUT: table})
+    predicted = {HELD_OUT: table} | ({NEW: new} if new is not None and new.rows else {})
+    job = TargetsJob(spec, table, predicted, resources, moments=moments_step(inner, table))
+    fits = _plan(job, apart=wrapped or not takes_several_targets(estimator))
+    inner_job, kind = replace(job, spec=inner, targets={HELD_OUT: table}), type(fits)
 
     def cost(resources: Resources) -> Cost:
-        return sum(checked_costs(kind(inner_job).steps, resources), Cost.of_passes(table))
+        return sum(checked_costs(inner_steps, resources), Cost.of_passes(table))
 
     def work(run: Run) -> np.ndarray:
         fitted = kind.fit_now(run, inner_job)
         summing = Reduction(_absolute_sums, [fitted.held_out.reader()], add_up, width=len(spec.outputs))
-        residuals, sizes = reduce_table(run, table, summing) / folds.n_test
+        residuals, sizes = reduce_table(run, table, summing) / inner.split.n_test
         return _positive(residuals, tolerance(fitted.precision) * sizes)
 
-    return kind(replace(job, spec=spec)), Step("sizing the residuals", work, cost)
+    inner_steps, shares_moments = kind(inner_job).steps, kind is FitPlan and fits.engine == "linear"
+    return [*[job.moments] * shares_moments, Step("sizing the residuals", work, cost)], fits
+
+
+def _plan(job: TargetsJob, apart: bool) -> FitPlan:
+    """Of one fit to all targets, unless they must be fitted ``apart``, or only then does the linear engine cover them.
+
+    It does so for a Pipeline's encoders and imputers, and a linear model's fits are the same either way.
+    """
+    if apart:
+        return _FitsOfEachTarget(job)
+    together = FitPlan(job)
+    if together.engine == "linear" or len(job.spec.outputs) > _FEW_TARGETS:
+        return together
+    each = _FitsOfEachTarget(job)
+    return each if each.engine == "linear" else together
 
 
 def takes_several_targets(estimator: Estimator) -> bool:
@@ -88,19 +100,16 @@ def takes_several_targets(estimator: Estimator) -> bool:
     if isinstance(final_step(estimator), FrozenEstimator):
         return True
     try:
-        steps = [get_tags(part).target_tags for _, part in components(front) if hasattr(part, "fit")]
+        needs_one = any(_needs_one_target(part) for _, part in components(front) if hasattr(part, "fit"))
         native = get_tags(last).target_tags.multi_output or isinstance(last, MLPRegressor)  # whose tag is wrong
     except AttributeError:  # it has none of scikit-learn's tags
         return False
-    return native and not isinstance(last, Streamed) and all(own.multi_output or not own.required for own in steps)
+    return native and not isinstance(last, Streamed) and not needs_one
 
 
-def _is_linear_only_apart(job: FitJob, estimator: Estimator) -> bool:
-    """Whether it is a Pipeline that the linear engine covers for one target at a time, which gives the same fits."""
-    if len(job.spec.schema.targets) > _FEW_TARGETS or len(flat_steps(estimator)) == 1:
-        return False
-    is_shared = linear_problems(estimator)[0] is not None and not job.spec.weighted
-    return not is_shared and _FitsOfEachTarget(job).engine == "linear"
+def _needs_one_target(step: Any) -> bool:
+    tags = get_tags(step).target_tags
+    return (tags.required or hasattr(step, "score_func")) and not tags.multi_output  # SelectKBest's tags do not say
 
 
 def _absolute_sums(block: Block, reader: PredictionReader) -> np.ndarray:

@@ -8,16 +8,16 @@ from matplotlib.patches import Rectangle
 
 from daskconform.conformal.evaluate import in_order_of_targets
 from daskconform.data.types import TableLike
-from daskconform.plots.bands import as_numbers, draw_band
+from daskconform.plots.bands import as_numbers, draw_band, levels_of
 from daskconform.plots.canvas import BLUE, INK, RED, AxesLike, Canvas
 from daskconform.plots.evaluation import plot_evaluation
-from daskconform.plots.marks import dots, limits_of
+from daskconform.plots.marks import dots, limits_of, open_ends
 from daskconform.plots.rows import MOST_NAMED, Sample, labels_of, place_rows
 from daskconform.plots.text import interval_name, method_name, name, name_ticks
 
 MOST_PANELS = 6
 MOST_BOXES = 20
-MOST_ROWS = 200
+MOST_ROWS = 2 * MOST_NAMED  # as many bars as any panel has room for
 
 
 def plot_targets(result: xr.Dataset, ax: AxesLike = None, y: TableLike | None = None) -> Figure:
@@ -54,8 +54,7 @@ def _as_row(y: TableLike) -> TableLike:
 
 def _names(band: xr.Dataset, noun: str) -> list[str]:
     """For the legend, from the widest band on."""
-    alphas = np.argsort(band.alpha.values) if "alpha" in band.dims else []
-    return [interval_name(level, noun) for level in [band.isel(alpha=k) for k in alphas] or [band]]
+    return [interval_name(level, noun) for level in levels_of(band)]
 
 
 def _titles(band: xr.Dataset) -> list[str]:
@@ -65,8 +64,7 @@ def _titles(band: xr.Dataset) -> list[str]:
 def _boxes(ax: AxesLike, band: xr.Dataset, truth: np.ndarray | None) -> Canvas:
     canvas, names = Canvas(ax, height=5), _names(band, "box")
     (panel,), centres = canvas.axes, band.prediction.values
-    levels = band.sortby("alpha") if "alpha" in band.dims else band.expand_dims("alpha")
-    lower, upper = (levels[end].transpose("alpha", "row", "target").values for end in ("lower", "upper"))
+    lower, upper = (np.array([level[end].values for level in levels_of(band)]) for end in ("lower", "upper"))
     for label, lows, highs, depth in zip(names, lower, upper, np.linspace(0.08, 0.2, len(names)), strict=True):
         for low, high in zip(lows, highs, strict=True):
             box = Rectangle(low, *(high - low), facecolor=(BLUE, depth), edgecolor=(BLUE, 0.5), linewidth=0.6)
@@ -95,17 +93,25 @@ def _panel_for_each_target(ax: AxesLike, band: xr.Dataset, truth: np.ndarray | N
 
 def _curves(ax: AxesLike, band: xr.Dataset, truth: np.ndarray | None) -> Canvas:
     canvas, targets = Canvas(ax, band.sizes["row"]), band["target"].to_series().rename("Target")
-    limits, titles = limits_of(truth, *band.values()), labels_of(band, "row")
-    for row, panel in enumerate(canvas.axes):
-        if targets.dtype.kind in "iufM":
-            places = place_rows(panel, targets, targets.to_numpy(), "")
-        else:
-            places, step = np.arange(len(targets)), 1 if len(targets) <= 12 else len(targets) // 6
-            name_ticks(panel.xaxis, places[::step], targets[::step])
-        curve = band.isel(row=row).drop_vars(set(band.coords) - {"alpha"}).rename_dims(target="row")
-        draw_band(
-            canvas, panel, curve, places, None if truth is None else truth[row], limits, _names(band, "joint band")
-        )
-        panel.set_title(f"Row {name(titles[row])}", fontsize="medium")
+    if is_axis := targets.dtype.kind in "iufM":
+        order = np.argsort(targets.to_numpy())
+        band, targets, truth = band.isel(target=order), targets.iloc[order], None if truth is None else truth[:, order]
+    limits, names = limits_of(truth, *band.values()), _names(band, "joint band")
+    for row, (panel, title) in enumerate(zip(canvas.axes, labels_of(band, "row"), strict=True)):
+        places = place_rows(panel, targets, targets.to_numpy(), "") if is_axis else np.arange(len(targets))
+        if not is_axis:
+            step = 1 if len(targets) <= 12 else len(targets) // 5
+            name_ticks(panel.xaxis, places[::step], targets.iloc[::step])
+        levels = levels_of(band.isel(row=row))
+        for level, label, depth in zip(levels, names, np.linspace(0.22, 0.4, len(names)), strict=True):
+            ends = level.lower.values, level.upper.values
+            open_ends(canvas, panel, places, ends, limits, True, BLUE)
+            canvas.key(label, panel.fill_between(places, *np.clip(ends, *limits), color=(BLUE, depth), linewidth=0))
+        canvas.key("prediction", panel.plot(places, levels[0].prediction.values, color=BLUE, linewidth=1.2)[0])
+        if truth is not None:
+            missed = (truth[row] < levels[0].lower.values) | (truth[row] > levels[0].upper.values)
+            canvas.key("true curve", panel.plot(places, truth[row], color=INK, linewidth=0.8)[0])
+            canvas.key(f"outside the {names[0]}", dots(panel, (places[missed], truth[row, missed]), "x", color=RED))
+        panel.set_title(f"Row {name(title)}", fontsize="medium")
     canvas.label_y("y")
     return canvas

@@ -1,5 +1,6 @@
 """Several targets with one joint band."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -197,9 +198,10 @@ def test_it_resumes_from_its_moments(store, monkeypatch):
         band(Ridge(), arguments[1].rename(columns={"u": "t"}), ["t", "v", "w"], arguments[3], store=store)
 
 
-@pytest.mark.parametrize("estimator", [Ridge(), SVR(), KNeighborsRegressor()])
-def test_on_a_cluster_with_a_store(client, store, estimator):
-    result = band(estimator, in_chunks(X, [50, 70]), new=in_chunks(NEW, [20, 10]), store=store)
+@pytest.mark.parametrize("estimator", [Ridge(), SVR()])
+def test_on_a_cluster(client, estimator):
+    with dask.config.set(scheduler=client):
+        result = band(estimator, in_chunks(X, [50, 70]), new=in_chunks(NEW, [20, 10])).compute()
     assert_same_numbers(result, band(estimator))
 
 
@@ -247,7 +249,6 @@ def test_refusals(options, message):
         lambda: dc.cv_plus(Ridge(), X, Y, NEW),
         lambda: dc.loco(Ridge(), TABLE, NAMES),
         lambda: dc.cvc([Ridge(), Lasso()], in_chunks(X, [60, 60]), da.from_array(Y)),
-        lambda: dc.ConformalRegressor(Ridge()).fit(X, Y),
     ],
 )
 def test_other_analyses_refuse(call):

@@ -1,14 +1,13 @@
 """The linear engine for several targets, which share one pass and one factor of X."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from daskconform.data.block import Block
-from daskconform.data.splits.nested import NestedBins, NestedRows
+from daskconform.data.table import Table
 from daskconform.fitting.engines.base import Engine
 from daskconform.fitting.engines.linear.engine import missing_error, require_weight, takes_weights
 from daskconform.fitting.engines.linear.moments import Moments
@@ -17,7 +16,7 @@ from daskconform.fitting.engines.linear.problem import LinearProblem, linear_pro
 from daskconform.fitting.engines.linear.ridge import gains, inverse_gram_root, svd
 from daskconform.fitting.engines.linear.solve import SOLVE_COPIES, design_of, solve
 from daskconform.fitting.predictions import FitOutput, Index, Predictor
-from daskconform.fitting.results import FitJob, FitResults
+from daskconform.fitting.results import FitJob
 from daskconform.fitting.spec import FitSpec
 from daskconform.runtime.costs import Cost, Requirement
 from daskconform.runtime.executor import Ref
@@ -47,7 +46,7 @@ class TargetMoments:
             return cls(features, np.zeros(y.shape[1]), np.zeros((X.shape[1], y.shape[1])))
         rows = rows if weights is None else rows[weights[rows] > 0]
         own = np.ones(len(rows)) if weights is None else weights[rows]
-        X, y = X[rows].astype(np.float64, copy=False), y[rows].astype(np.float64, copy=False)
+        X, y = _copy_of(X, rows), _copy_of(y, rows)
         with np.errstate(all="ignore"):
             mean = own @ y / features.weight
             X -= features.x_mean
@@ -71,6 +70,15 @@ class TargetMoments:
         lengths = np.linalg.norm(factor, axis=0)
         lengths[lengths == 0] = 1.0
         return np.linalg.lstsq((factor / lengths).T, self.products / lengths[:, None], rcond=1e-12)[0]
+
+
+def _copy_of(values: np.ndarray, rows: Index) -> np.ndarray:
+    """These rows, in double precision."""
+    if isinstance(rows, slice):
+        return values[rows].astype(np.float64)
+    # ``take`` is quicker than indexing, but would first copy all of an array whose columns are contiguous.
+    taken = values.T.take(rows, axis=1).T if values.flags.f_contiguous else values.take(rows, axis=0)
+    return taken.astype(np.float64, copy=False)
 
 
 def solve_targets(moments: TargetMoments, problem: LinearProblem) -> tuple[np.ndarray, np.ndarray]:
@@ -105,56 +113,66 @@ def _ridge_map(A: np.ndarray, penalty: float, cutoff: float) -> np.ndarray:
     return (U * gains(values, penalty, cutoff)) @ Vt
 
 
+@dataclass(kw_only=True)
+class TargetsJob(FitJob):
+    """One candidate's fits to several targets: on some training rows, or on all but one of their folds in turn.
+
+    ``moments`` is the `moments_step` of those folds, which the caller runs first if this engine takes the job.
+    """
+
+    moments: Step[Ref]
+
+
+def moments_step(spec: FitSpec, table: Table) -> Step[Ref]:
+    """The pass that gives the `TargetMoments` of each fold's test rows."""
+    one, folds = _moments_bytes(spec), spec.split.n_folds
+
+    def work(run: Run) -> Ref:
+        saving = Saving(run.next_checkpoints("moments"), _pack, _unpack)
+        width = spec.schema.width + len(spec.outputs)
+        job = Reduction(_block_moments, [run.share(spec)], _merge, (), width, folds * one, saving)
+        return reduce_all(run, table, [job])[0]
+
+    return Step("moments", work, replace(Cost.of_passes(table), task_bytes=pass_bytes(table, folds * one, one)))
+
+
+def _moments_bytes(spec: FitSpec) -> int:
+    width = spec.schema.width + 1
+    return 8 * width * (min(width, spec.split.rows) + len(spec.outputs))
+
+
 class LinearTargetsEngine(Engine):
-    """It covers the one candidate of a job with several targets, if `linear_problems` knows it and X is numbers."""
+    """It covers the candidate of a `TargetsJob`, if `linear_problems` knows it and X is numbers."""
 
     name = "linear"
     takes_weights = True
+    job: TargetsJob
 
-    def __init__(self, job: FitJob, results: Callable[[Run], FitResults]) -> None:
-        super().__init__(job, results)
-        (estimator,) = job.spec.candidates.templates()
-        (self._problem,) = linear_problems(estimator) if job.spec.shortcuts else [None]
-        if self._problem is None:
-            self.decline(0, why_not_linear(estimator, {}))
-        elif not job.spec.schema.numeric.all():
-            self.decline(0, "X is not all dense numbers")
-        elif job.spec.weighted and not takes_weights(self._problem):
-            self.decline(0, "its scaler would not be given the weights")
-        width = job.spec.schema.width + 1
-        self._fit_bytes = 8 * width * (min(width, job.table.rows) + len(job.spec.outputs))
+    @cached_property
+    def _problem(self) -> LinearProblem | None:
+        return linear_problems(self.spec.candidates.templates()[0])[0] if self.spec.shortcuts else None
 
     def covers(self) -> np.ndarray:
-        return np.array([self._problem is not None and not self.reasons[0]])
+        if self._problem is None:
+            self.decline(0, why_not_linear(self.spec.candidates.templates()[0], {}))
+        elif not self.spec.schema.numeric.all():
+            self.decline(0, "X is not all dense numbers")
+        else:
+            return np.array([takes_weights(self._problem) or not self.spec.weighted])
+        return np.array([False])
 
     def steps(self, candidates: np.ndarray) -> list[Step[object]]:
-        table, fits = self.job.table, self.spec.split.n_fits
-        nbytes = (fits + SOLVE_COPIES) * self._fit_bytes
+        fits = self.spec.split.n_fits
+        nbytes = (fits + SOLVE_COPIES) * _moments_bytes(self.spec)
         what = f"The linear engine fits {len(self.spec.outputs):,} targets on {self.spec.schema.width:,} columns"
         needed = Requirement(nbytes, what, "Use fewer targets or columns, or larger workers.")
-        reading = replace(Cost.of_passes(table), task_bytes=pass_bytes(table, fits * self._fit_bytes, self._fit_bytes))
-        moments = Step("moments", self._prepare, reading)
-        return [
-            moments,
-            Step("solving", partial(self._fit, candidates), Cost(fits, nbytes, fits=fits, requires=needed)),
-        ]
-
-    def _prepare(self, run: Run) -> None:
-        self._moments(self.results(run))
-
-    def _moments(self, fitted: FitResults) -> Ref:
-        def read() -> Ref:
-            saving = Saving(fitted.run.next_checkpoints("moments"), _pack, _unpack)
-            width, nbytes = self.spec.schema.width + len(self.spec.outputs), self.spec.split.n_fits * self._fit_bytes
-            job = Reduction(_block_moments, [fitted.shared_spec], _merge, (), width, nbytes, saving)
-            return reduce_all(fitted.run, fitted.table, [job])[0]
-
-        return fitted.once("moments", read)
+        cost = Cost(tasks=fits, task_bytes=nbytes, fits=fits, requires=needed)
+        return [Step("solving", partial(self._fit, candidates), cost)]
 
     def _fit(self, candidates: np.ndarray, run: Run) -> None:
-        fitted = self.results(run)
-        common, stage = (self._moments(fitted), fitted.shared_spec, self._problem), run.stage(unit="fits")
+        fitted, stage = self.results(run), run.stage(unit="fits")
         fitted.take(self.name, candidates)
+        common = run.result(self.job.moments), fitted.shared_spec, self._problem
         solved = [stage.add(_solve_fold, *common, fold) for fold in range(self.spec.split.n_fits)]
         *outputs, finite = stage.keep([*solved, stage.add(_all_solved, *solved, weight=0)])
         if not run.fetch([finite])[0]:
@@ -163,14 +181,8 @@ class LinearTargetsEngine(Engine):
             fitted.add(0, output)
 
 
-def _trains_on_other_folds(spec: FitSpec) -> bool:
-    """If so, moments are taken of each test set, so that each row is read once. If not, of each training set."""
-    return isinstance(spec.split, NestedRows | NestedBins)
-
-
 def _block_moments(block: Block, spec: FitSpec) -> list[TargetMoments]:
-    rows_of = spec.split.test_rows if _trains_on_other_folds(spec) else spec.split.train_rows
-    sets = (rows_of(block, fold) for fold in range(spec.split.n_fits))
+    sets = (spec.split.test_rows(block, fold) for fold in range(spec.split.n_folds))
     return [TargetMoments.of(block.matrix(), block.y, rows, spec.weights(block)) for rows in sets]
 
 
@@ -189,7 +201,7 @@ def _unpack(arrays: dict[str, np.ndarray]) -> list[TargetMoments]:
 
 def _solve_fold(sets: list[TargetMoments], spec: FitSpec, problem: LinearProblem, fold: int) -> FitOutput | None:
     """None if some training row is not finite."""
-    moments = TargetMoments.merge(sets[:fold] + sets[fold + 1 :]) if _trains_on_other_folds(spec) else sets[fold]
+    moments = TargetMoments.merge(sets if spec.split.n_fits == 1 else sets[:fold] + sets[fold + 1 :])
     if not (moments.features.finite and np.isfinite(moments.products).all()):
         return None
     require_weight(spec, [moments.features.n], fold)
@@ -221,5 +233,7 @@ class _LinearTargets(Predictor):
 
     def fill(self, spec: FitSpec, block: Block, rows: Index, folds: range, where: Index, out: np.ndarray) -> None:
         with np.errstate(invalid="ignore", over="ignore"):  # the reader names the row and column
-            values = np.matmul(block.matrix()[rows] - self.centre, self.coef.T, out=out[self.fold - folds.start, 0])
+            X = _copy_of(block.matrix(), rows)
+            X -= self.centre
+            values = np.matmul(X, self.coef.T, out=out[self.fold - folds.start, 0])
             values += self.level
