@@ -1,6 +1,6 @@
 """Arrays as labelled datasets, with labels that Zarr can hold."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,37 +50,37 @@ def along_rows(
     """A dataset from ``map_rows``' arrays, each described by its dimensions after "row" and its long name."""
     result = dataset({n: (("row", *dims), arrays[n], text) for n, (dims, text) in described.items()}, coordinates)
     if isinstance(table, LazyTable) and table.index_like is not None and table.blocks:
-        return result.assign_coords(_lazy_row_labels(table.index_like, arrays))
+        return result.assign_coords(_lazy_row_labels(table.index_like, arrays, result.dims))
     if isinstance(table, MemoryTable) and table.index is not None:
-        return result.assign_coords(_row_labels(table.index))
+        return result.assign_coords(_row_labels(table.index, result.dims))
     return result
 
 
-def _row_labels(index: pd.Index) -> xr.Coordinates:
-    described = _describe_levels(index)
+def _row_labels(index: pd.Index, taken: Iterable[Hashable]) -> xr.Coordinates:
+    described = _describe_levels(index, taken)
     if not isinstance(index, pd.MultiIndex):
         return xr.Coordinates({"row": ("row", _storable(index), described["row"])})
     levels = {name: _storable(index.get_level_values(level)) for level, name in enumerate(described)}
     return row_levels({name: xr.Variable("row", values, described[name]) for name, values in levels.items()})
 
 
-def _lazy_row_labels(index: pd.Index, arrays: Mapping[str, Any]) -> xr.Coordinates:
+def _lazy_row_labels(index: pd.Index, arrays: Mapping[str, Any], taken: Iterable[Hashable]) -> xr.Coordinates:
     """A Dask array has no time zone, so zoned times are in UTC, and an attribute names their zone."""
     coordinates = {}
-    for level, (name, about) in enumerate(_describe_levels(index).items()):
+    for level, (name, about) in enumerate(_describe_levels(index, taken).items()):
         zone = getattr(index.get_level_values(level), "tz", None)
         coordinates[name] = ("row", arrays[index_key(level)], about | ({"time_zone": zone_name(zone)} if zone else {}))
     return xr.Coordinates(coordinates, indexes={})
 
 
-def _describe_levels(index: pd.Index) -> dict[str, dict[str, str]]:
-    """For each level of the index, the name and the attributes of its coordinate."""
+def _describe_levels(index: pd.Index, taken: Iterable[Hashable]) -> dict[str, dict[str, str]]:
+    """For each level of the index, the name and the attributes of its coordinate. Some names are ``taken``."""
     if not isinstance(index, pd.MultiIndex):
         return {"row": {"long_name": "row label"}}
     described: dict[str, dict[str, str]] = {}
     for level, name in enumerate(index.names):
         usable = isinstance(name, str) and name.isidentifier() and name[0] != "_" and not name.startswith("param_")
-        key = str(name) if usable and name not in _RESERVED | described.keys() else f"row_level_{level}"
+        key = str(name) if usable and name not in {*_RESERVED, *taken, *described} else f"row_level_{level}"
         described[key] = {"long_name": f"row label ({name})"}
     return described
 

@@ -44,9 +44,7 @@ _FOLDS = 3
 _FEW_TARGETS = 16  # up to here, moments for each target are quicker than one refit
 
 
-def plan_targets(
-    spec: FitSpec, table: Table, resources: Resources, new: Table | None
-) -> tuple[list[Step], FitPlan]:
+def plan_targets(spec: FitSpec, table: Table, resources: Resources, new: Table | None) -> tuple[list[Step], FitPlan]:
     """As `plan_fits`, for one candidate on one split, after steps that end in the size of each target's residuals.
 
     That is their mean absolute value, out of fold within the training rows. A frozen model is only scored on those.

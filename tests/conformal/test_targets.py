@@ -144,6 +144,11 @@ def test_one_column_stays_one_target():
     assert_same_numbers(band(X=TABLE.drop(columns=["v", "w"]), y=["u"]), expected)
 
 
+def test_a_level_of_the_index_may_be_called_target():
+    new = frame(NEW).set_axis(pd.MultiIndex.from_arrays([range(30), range(30)], names=["site", "target"]))
+    assert set(band(X=TABLE, y=NAMES, new=new).coords) == {"row", "site", "row_level_1", "target"}
+
+
 def test_a_list_of_values_is_not_taken_for_names():
     with pytest.warns(dc.DaskconformWarning, match="is infinite"):
         result = band(X=pd.DataFrame(X[:3]), y=[0, 1, 2], split=[0, 1])
