@@ -16,7 +16,7 @@ from daskconform.plots.rows import MOST_NAMED, Sample, labels_of, place_rows
 from daskconform.plots.text import interval_name, method_name, name, name_ticks
 
 MOST_PANELS = 6
-MOST_BOXES = 20
+MOST_BOXES = 8
 MOST_ROWS = 2 * MOST_NAMED  # as many bars as any panel has room for
 
 
@@ -34,7 +34,7 @@ def plot_targets(result: xr.Dataset, ax: AxesLike = None, y: TableLike | None = 
         canvas = _boxes(ax, band, truth)
     else:
         canvas = (_panel_for_each_target if count <= MOST_PANELS else _curves)(ax, band, truth)
-    return canvas.finish(method_name(result), f"Each band covers all {count:,} targets at once", sample.note)
+    return canvas.finish(method_name(result), f"One joint band for {count:,} targets", sample.note)
 
 
 def plot_target_evaluation(result: xr.Dataset, ax: AxesLike = None, x: str | None = None) -> Figure:
@@ -111,7 +111,10 @@ def _curves(ax: AxesLike, band: xr.Dataset, truth: np.ndarray | None) -> Canvas:
         if truth is not None:
             missed = (truth[row] < levels[0].lower.values) | (truth[row] > levels[0].upper.values)
             canvas.key("true curve", panel.plot(places, truth[row], color=INK, linewidth=0.8)[0])
-            canvas.key(f"outside the {names[0]}", dots(panel, (places[missed], truth[row, missed]), "x", color=RED))
+            size = np.clip(300 / len(places), 1.5, 5)
+            canvas.key(
+                f"outside the {names[0]}", dots(panel, (places[missed], truth[row, missed]), "x", size, color=RED)
+            )
         panel.set_title(f"Row {name(title)}", fontsize="medium")
     canvas.label_y("y")
     return canvas
