@@ -31,12 +31,12 @@ from daskconform.runtime.costs import Cost
 from daskconform.runtime.executor import Uploads
 from daskconform.runtime.plan import Destination, Plan
 from daskconform.runtime.progress import Progress
-from daskconform.runtime.reduction import Reduction, reduce_table
+from daskconform.runtime.reduction import Reduction, join_blocks, reduce_table
 from daskconform.runtime.resources import Resources, current_scheduler
 from daskconform.runtime.run import Run, Step, costs_by_label, running
 from daskconform.store.identity import identify
 from daskconform.store.layout import FORMAT_VERSION
-from daskconform.store.location import Location
+from daskconform.store.location import Location, StoreLike
 from daskconform.store.runs import Manifest, read_manifest
 
 Result: TypeAlias = xr.Dataset | Any
@@ -53,7 +53,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Options(TypedDict, total=False):
     random_state: int | None
-    store: Any
+    store: StoreLike | None
     overwrite: bool
     max_train_rows: int | None
     fit_params: Mapping[str, Any] | None
@@ -274,7 +274,7 @@ class Call:
         table = self._training
         if isinstance(table, MemoryTable):
             return _rows_at(table.whole, positions, features or positions is None)
-        taking = Reduction(_rows_at, [positions, features], _joined)
+        taking = Reduction(_rows_at, [positions, features], join_blocks)
         label = "sampling rows" if positions is not None else "reading y"
         return self.perform(Step(label, lambda run: reduce_table(run, table, taking), Cost.of_passes(table)))
 
@@ -359,10 +359,6 @@ def _rows_at(block: Block, positions: np.ndarray | None, features: bool) -> Bloc
         return block if features else block.take(np.arange(len(block)))  # a view would keep the partition alive
     first, last = np.searchsorted(positions, [block.start, block.stop])
     return block.take(positions[first:last] - block.start)
-
-
-def _joined(*blocks: Block) -> Block:
-    return Block.join(blocks)
 
 
 def _with_attributes(last: Step[xr.Dataset], attributes: dict[str, Any], run: Run) -> xr.Dataset:

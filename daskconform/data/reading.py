@@ -139,7 +139,8 @@ def column_names(values: Any) -> Sequence[Hashable]:
     """The names of the columns of any kind of table, or else their positions. A vector has none."""
     if isinstance(values, list | tuple):
         return range(len(values[0]) if len(values) and pd.api.types.is_list_like(values[0]) else 0)
-    if len(shape := getattr(values, "shape", ())) != 2 or np.isnan(shape[1]):
+    shape: Any = getattr(values, "shape", ())
+    if len(shape) != 2 or np.isnan(shape[1]):
         return ()
     if isinstance(values, xr.DataArray):
         return list(values.indexes.get(values.dims[1], range(shape[1])))

@@ -29,7 +29,10 @@ def as_targets(y: Any, names: tuple[Hashable, ...]) -> np.ndarray:
         if all(dtype.kind in "biuf" for dtype in set(y.dtypes)):
             return as_matrix(y)
         return np.column_stack([as_column(f"The target {name!r}", y[name], numeric=True) for name in names])
-    values = np.asarray(y.toarray() if sparse.issparse(y) else unmasked(y))
+    try:
+        values = np.asarray(y.toarray() if sparse.issparse(y) else unmasked(y))
+    except ValueError:
+        raise InputError(f"y must have {len(names):,} targets in every row, as it has in its first.") from None
     return (
         values if values.dtype in (np.float32, np.float64) else as_vector(values.ravel(), False).reshape(values.shape)
     )

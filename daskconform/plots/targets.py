@@ -27,7 +27,7 @@ def plot_targets(result: xr.Dataset, ax: AxesLike = None, y: TableLike | None = 
     sample, truth = Sample(result[["prediction", "lower", "upper"]], most), None
     if y is not None:
         table = sample.table(in_order_of_targets(y if "row" in result.dims else _as_row(y), result, "y"), "y")
-        truth = np.column_stack([as_numbers(column) for _, column in table.items()])
+        truth = np.array([as_numbers(column) for _, column in table.items()]).T
     band = sample.result.transpose("row", "target", ...)
     band = band if "row" in band.coords else band.assign_coords(row=sample.positions)
     if count == 2 and np.isfinite(band.upper - band.lower).all():

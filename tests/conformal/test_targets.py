@@ -198,7 +198,8 @@ def test_it_resumes_from_its_moments(store, monkeypatch):
         patch.setattr(linear_targets.TargetMoments, "of", lambda *_: 1 / 0)
         result = band(*arguments, store=store)
     assert_same_numbers(result, band())
-    assert result["target"].values.tolist() == NAMES
+    truth = pd.DataFrame(Y_NEW, columns=NAMES)[NAMES[::-1]]
+    assert_same_numbers(dc.evaluate(result, truth), dc.evaluate(band(), Y_NEW))
     with pytest.raises(dc.DaskconformError, match="the names of the targets"):
         band(Ridge(), arguments[1].rename(columns={"u": "t"}), ["t", "v", "w"], arguments[3], store=store)
 
@@ -239,6 +240,7 @@ def test_evaluate_gives_joint_and_own_coverage():
         ({"estimator": TransformedTargetRegressor(func=np.arcsinh, inverse_func=np.sinh)}, "score=dc.Absolute"),
         ({"estimator": FrozenEstimator(Ridge().fit(X, Y))}, "split must be the share"),
         ({"estimator": FrozenEstimator(Ridge().fit(X, Y[:, 0])), "split": 0.5}, "and 3 targets"),
+        ({"y": [[1, 2], [3]] * 60}, "2 targets in every row"),
         ({"split": [0]}, "at least 2 training rows"),
         ({"bounds": (0, None)}, "outside bounds"),
     ],

@@ -92,7 +92,7 @@ def solve_targets(moments: TargetMoments, problem: LinearProblem) -> tuple[np.nd
     B = columns if centred else np.vstack([np.sqrt(features.weight) * moments.mean, columns])
     coef = np.zeros(moments.products.shape[::-1])
     if (live := A.any(axis=0)).any():
-        penalty, cutoff = features.weight * problem.l2 + problem.ridge, problem.cutoff_for(features.n, len(live))
+        penalty, cutoff = features.weight * problem.l2 + problem.ridge, problem.cutoff_for(features.n, A.shape[1])
         coef[:, live] = B.T @ _ridge_map(A[:, live], penalty, cutoff)
     coef = coef if scales is None else coef / scales
     if centred:
