@@ -35,6 +35,7 @@ nav:
       - choosing.md
       - prediction-bands.md
       - full-conformal.md
+      - targets.md
       - distributions.md
       - classification.md
       - outliers.md
