@@ -84,9 +84,7 @@ class ValueCount:
 
     @classmethod
     def of(cls, name: str, values: Vector) -> "ValueCount":
-        floats = values.dtype.kind == "f"
-        missing = np.flatnonzero(~np.isfinite(np.asarray(values)) if floats else pd.isna(values))
-        missing = missing // math.prod(values.shape[1:])  # the row of each, where y has columns
+        missing = _rows_of_missing(values)
         count = cls(len(values), len(missing), int(missing[0]) if len(missing) else 0)
         if len(missing) or not len(values):
             return count
@@ -127,6 +125,14 @@ class ValueCount:
             raise InputError(
                 f"{name} holds {' and '.join(sorted(self.kinds))} in different partitions, which have no common order."
             )
+
+
+def _rows_of_missing(values: Vector) -> np.ndarray:
+    """The row of each missing or infinite value. y may have several in a row."""
+    if values.dtype == object and pd.api.types.infer_dtype(values, skipna=False) == "string":  # five times as quick
+        return np.empty(0, dtype=np.intp)
+    missing = ~np.isfinite(np.asarray(values)) if values.dtype.kind == "f" else pd.isna(values)
+    return np.flatnonzero(missing) // math.prod(values.shape[1:])
 
 
 def _comparable(values: Any) -> pd.Index:
