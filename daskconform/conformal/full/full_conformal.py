@@ -133,7 +133,7 @@ def full_conformal(
         outputs["trial_value"] = (points.shape, np.float64)
 
     def band(run: Run) -> xr.Dataset:
-        warn_if_infinite(table.rows, alphas)
+        warn_if_infinite(table.rows, alphas, f"The band {limits.unlimited}")
         arguments = [ranks, outputs, transform, *run.result(plan.steps[-1])]
         arrays = map_rows(run, new, _band_block, arguments, outputs, _VALUES_PER_ROW)
         arrays |= {end: limits.clip(arrays[end]) for end in ("lower", "upper")}

@@ -111,7 +111,7 @@ def fit_around_booster(estimator: Any, X: Features, y: np.ndarray, keywords: Key
         regressor = estimator.regressor
         estimator.set_params(regressor=DummyRegressor()).fit(X, y)
         estimator.regressor, estimator.regressor_ = regressor, clone(regressor)
-        transformed = np.asarray(estimator.transformer_.transform(y.reshape(-1, 1))).ravel()
+        transformed = np.asarray(estimator.transformer_.transform(y.reshape(len(y), -1))).reshape(y.shape)
         fit_around_booster(estimator.regressor_, X, transformed, keywords, fit)
     else:
         fit(estimator, X, y, keywords)

@@ -56,7 +56,8 @@ def test_weights_are_divided_with_the_rows(routing):
     assert ours[-1].evals_result() == theirs.evals_result()
 
 
-def test_on_a_transformed_target():
+@pytest.mark.parametrize("y", [y, np.column_stack([y, -y])], ids=["one target", "two targets"])
+def test_on_a_transformed_target(y):
     ours = fit_model(TransformedTargetRegressor(clone(XGBOOST), func=np.arcsinh, inverse_func=np.sinh), X, y).estimator
     theirs = fit_model(clone(XGBOOST), X, np.arcsinh(y)).estimator
     np.testing.assert_allclose(ours.predict(X), np.sinh(theirs.predict(X)))
