@@ -76,7 +76,7 @@ class MonotoneTransform:
         if wrong.any():
             start, stop = (np.full(wrong.sum(), edge) for edge in self.domain[::side])
             ends[wrong] = bisect(lambda y: side * self(y) <= side * targets[wrong], start, stop)[1]
-        return np.where(np.isinf(bounds), bounds, np.where(beyond, self.limits[outer], ends))
+        return np.where(np.isfinite(bounds), np.where(beyond, self.limits[outer], ends), bounds)
 
 
 def bisect(

@@ -58,3 +58,8 @@ def test_the_ends_are_those_of_the_set_of_y_within_the_bounds(transformer, limit
 @pytest.mark.parametrize("function", [np.square, np.reciprocal, np.log, np.abs, np.zeros_like])
 def test_a_transform_that_turns_or_fails_within_the_range_of_y_is_not_used(function):
     assert monotone(functions(function, function), Y - 0.1) is None
+
+
+def test_a_row_with_no_band_gets_none():
+    transform, ends = monotone(functions(np.log, np.exp)), np.array([np.nan, 0.0])
+    np.testing.assert_allclose([transform.lower(ends), transform.upper(ends)], [[np.nan, 1]] * 2)
