@@ -236,7 +236,7 @@ class RowLoss:
         for i in np.flatnonzero(~np.isfinite(losses).all(axis=1)):
             row = np.isfinite(losses[i]).argmin()
             found = f"{batch.values[i, row]:g} at row {batch.positions[row]:,}"
-            cause = f"{self.kind} loss needs positive predictions, not {found}"
+            cause = f"{self.kind} loss needs positive predictions, not {found}. Use a log link or another loss."
             _fail(reader, int(reader.candidates[i]), int(batch.folds[row]), ValueError(cause), errors)
             losses[i] = 0
         return losses

@@ -51,7 +51,7 @@ def value_text(value: Any, digits: int = 4) -> str:
         value = value.item()
     if isinstance(value, float):
         return f"{value:.{digits}g}"
-    if isinstance(value, type) or inspect.isroutine(value):
+    if isinstance(value, type | np.ufunc) or inspect.isroutine(value):
         return str(value.__name__)
     if hasattr(value, "fit"):
         return estimator_text(value, digits=digits)
