@@ -10,10 +10,12 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+import xarray as xr
+from sklearn.linear_model import PoissonRegressor
 
 import daskconform as dc
 from daskconform.analysis.call import Result
-from daskconform.cli import cluster, export, inputs, messages, models
+from daskconform.cli import checking, cluster, export, inputs, messages, models
 from daskconform.cli.candidates import candidates
 from daskconform.cli.show import present
 from daskconform.conformal.scores import Score
@@ -49,7 +51,10 @@ def prediction_method(
     function, applicable = _PREDICT_METHODS[method]
     options = given(args, "split", "cv", "score", "by", "by_class", "bounds", "delta", "start", "refits", "horizon")
     if stray := [name for name in options | given(args, "groups", "time", "weight") if name not in applicable.split()]:
-        raise InputError(f"--{stray[0].replace('_', '-')} does not apply to {method}.")
+        hint = " To name the series, pass --by." * (stray[0] == "groups" and method == "--time")
+        raise InputError(f"--{stray[0].replace('_', '-')} does not apply to {method}.{hint}")
+    if isinstance(model.estimator, PoissonRegressor):  # It takes no target below zero.
+        options.setdefault("bounds", (0.0, None))
     if args.score:
         options["score"] = _score(args, data, model)
     if args.by:
@@ -112,6 +117,8 @@ def _variables(args: argparse.Namespace, data: inputs.LoadedData) -> list[str] |
 
 def _loss(args: argparse.Namespace) -> dict[str, Any]:
     """A number in `--loss` is the quantile of the pinball loss."""
+    if args.log_target and args.loss in ("poisson", "gamma"):
+        raise InputError(f"With --log-target the losses are of the logarithm, which --loss {args.loss} does not suit.")
     return {"loss": dc.Pinball(args.loss)} if isinstance(args.loss, float) else given(args, "loss")
 
 
@@ -125,14 +132,14 @@ def _cvc(args: argparse.Namespace, data: inputs.LoadedData, chosen: list[models.
 
 def analyse(args: argparse.Namespace) -> int:
     build = {"predict": _predict, "loco": _loco, "cvc": _cvc}[args.command]
-    check_models(args)
+    encodes = check_models(args)
     if getattr(args, "variables", None) and (args.variable or args.together):
         raise InputError(f"--{args.variables} chooses the variables, so it takes no --variable or --together.")
     if args.command == "predict" and not (args.new or args.time):
         raise InputError("predict needs --new, the rows to predict.")
     export.check_destinations(args.csv, args.plot, overwrite=args.overwrite)
     with clusters(args) as (stack, on_cluster):
-        data, chosen = data_and_models(args, inputs.load(args, on_cluster=on_cluster))
+        data, chosen = data_and_models(args, inputs.load(args, on_cluster=on_cluster, encodes=encodes))
         plan_for = functools.partial(
             build(args, data, chosen),
             **data.facts,
@@ -152,16 +159,32 @@ def analyse(args: argparse.Namespace) -> int:
             if workers := cluster.workers_that_pay(plan.fits, estimators):
                 stack.enter_context(cluster.local_cluster(workers))
                 plan = plan_for()
-        present(plan.compute(), args, data.other_period)
+        result, truth = plan.compute(), None
+        if args.command == "predict":
+            truth = checking.true_values(result, args, data.training, None if args.new else data.frame)
+            _note_ends_below_zero(result, args, data)
+        present(result, args, data.other_period, truth)
     return 0
 
 
-def check_models(args: argparse.Namespace) -> None:
-    """Mistakes in the options come out before the data are read."""
+def _note_ends_below_zero(result: xr.Dataset, args: argparse.Namespace, data: inputs.LoadedData) -> None:
+    if args.quiet or args.bounds or "lower" not in result or (least := data.summaries[data.target.name].levels[0]) < 0:
+        return
+    lower = result.lower.isel(row=slice(1000) if args.new else slice(-1000, None))  # a backtest starts with no band
+    if ((lower < 0) & np.isfinite(lower)).any():
+        scaling = "--log-target" if least > 0 else "--score normalized"
+        messages.note(
+            f"The target is never below 0, but some intervals are. Pass --bounds 0,inf to clip them, or {scaling} for "
+            "widths that follow the prediction."
+        )
+
+
+def check_models(args: argparse.Namespace) -> bool:
+    """Find mistakes in the options before the data are read. Return whether any model needs its text encoded."""
     if len(args.models) > 1 and args.command != "cvc":
         raise InputError(f"{args.command} takes one --model. To compare models, use cvc.")
-    for request in args.models:
-        models.resolve(request, classes=args.classify)
+    chosen = [models.resolve(request, classes=args.classify) for request in args.models]
+    return not all(model.ready for model in chosen)
 
 
 @contextmanager
@@ -183,12 +206,16 @@ def data_and_models(
     if not args.quiet:
         messages.note(data.summary())
     chosen = _models_for(args, data)
-    if args.command in ("predict", "fit") and chosen[0].scaled_penalty:
+    if any(model.scaled_penalty for model in chosen):
         rows, data = data.rows, data.with_spread_set_aside()
         chosen = _models_for(args, data)
         if rows > data.rows and not args.quiet:
             messages.note(f"{rows - data.rows:,} rows are set aside to scale the default penalty.")
-    return data.prepared(as_numbers=not all(model.ready for model in chosen), classes=chosen[0].classifies), chosen
+    if args.log_target and chosen[0].classifies:
+        raise InputError("--log-target is for numbers, not classes.")
+    data = data.prepared(as_numbers=not all(model.ready for model in chosen), classes=chosen[0].classifies)
+    # On the target's own scale, the exponential of one wild prediction would outweigh the losses of all other rows.
+    return data.on_log_scale() if args.log_target and args.command in ("loco", "cvc") else data, chosen
 
 
 def print_plan(plan: Result) -> None:

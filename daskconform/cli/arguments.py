@@ -126,7 +126,7 @@ def _add_predict(commands: _Commands) -> argparse.ArgumentParser:
         "DATA --target COLUMN --new DATA --model MODEL [options]\n"
         "       daskconform predict --from MODEL.zarr --new DATA [options]",
         "sold.csv --target price --new listed.csv --model ridge --csv bands.csv",
-        "s3://lab/sold/ --target price --new s3://lab/listed/ --model boosting \\\n"
+        "s3://lab/sold/ --target price --new s3://lab/listed/ --model forest \\\n"
         "      --max-train-rows 500000 --store s3://lab/bands.zarr",
         "--from model.zarr --new listed.csv --csv bands.csv",
     )
@@ -274,7 +274,11 @@ def _add_data_and_model(parser: argparse.ArgumentParser, *, required: bool = Tru
     )
     add("--param", action=_ForLatestModel, dest="models", metavar="NAME=VALUE", help="of the model (repeatable)")
     add("--classify", action="store_true", help="the target's numbers are classes (text always is)")
-    add("--log-target", action="store_true", help="fit the logarithm of the target, and predict the target itself")
+    add(
+        "--log-target",
+        action="store_true",
+        help="fit log(target); bands are mapped back, and losses are not",
+    )
     add("--groups", metavar="COLUMN", help="rows with one label, such as a patient's, are dependent")
     add("--time", metavar="COLUMN", help="dates or numbers that order the rows: no fit sees the future")
     add("--weight", metavar="COLUMN", help="weighs the rows in fits and in mean losses")

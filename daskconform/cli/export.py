@@ -50,8 +50,8 @@ def write_csv(result: xr.Dataset, url: str) -> None:
             pyarrow.csv.write_csv(table, stream, pyarrow.csv.WriteOptions(include_header=n == 0))
 
 
-def write_plot(result: xr.Dataset, url: str) -> None:
-    figure = dc.plot(result)
+def write_plot(result: xr.Dataset, url: str, truth: pd.Series | None = None) -> None:
+    figure = dc.plot(result, y=truth.to_numpy() if truth is not None and truth.notna().all() else None)
     with _opened(url) as stream:
         figure.savefig(stream, format=_picture_format(url), dpi=150)
 

@@ -18,10 +18,11 @@ from distributed.system import MEMORY_LIMIT
 from daskconform._compat.collections import meta_of
 from daskconform.cli.files.cells import ColumnFormat
 from daskconform.cli.files.options import ReadOptions, listed, matches, option, quoted
-from daskconform.cli.files.summary import MAX_LEVELS, ColumnSummary, check_text, summarise
+from daskconform.cli.files.summary import MAX_LEVELS, ColumnSummary, check_text_columns, summarise
 from daskconform.cli.files.table import FileTable, TableColumns, read_files
 from daskconform.data.reading import in_memory
 from daskconform.errors import DaskconformWarning, InputError
+from daskconform.fitting.preprocessing.levels import MOST_LEVELS
 
 SMALL_BYTES = 32 * 2**20
 """A table up to this size is read by the client, so workers need not reach its files."""
@@ -137,20 +138,30 @@ class LoadedData:
         return "; ".join(parts) + "."
 
     def with_spread_set_aside(self) -> "LoadedData":
-        """Take `spread` from about √rows evenly spaced rows, and leave those out of `frame`.
+        """Take `spread` from about √rows rows, and leave those out of `frame`: whole groups, or evenly spaced rows.
 
-        A model that depends on `spread` then depends on no row that calibrates, so the guarantee stays exact.
+        A model that depends on `spread` then depends on no row that is held out, so each guarantee stays exact.
         """
         name, step = self.target.name, max(2, math.isqrt(self.rows))
         starts = np.cumsum([0, *self.summaries[name].partition_rows])
         if "time" in self.facts:  # the earliest rows, which only ever train
-            aside, rest = self.frame.nsmallest(self.rows // step, self.facts["time"])[name], self.frame
+            aside, rest = self.frame.nsmallest(self.rows // step, self.facts["time"]), self.frame
+        elif groups := self.facts.get("groups"):
+            labels = _first_groups(self.frame[groups], self.rows // step)
+            aside, rest = (_map(self.frame, _in_groups, groups, labels, keep) for keep in (True, False))
         else:
             aside, rest = (_map(self.frame, _every_nth, starts, step, keep) for keep in (True, False))
-            aside = aside[name]
-        aside = np.log(in_memory(aside)) if self.log_target else in_memory(aside)
+        aside = np.log(in_memory(aside[name])) if self.log_target else in_memory(aside[name])
         spread = float(aside.std(ddof=0) or aside.abs().max()) if len(aside) else 0.0
         return replace(self, frame=rest, rows=self.rows - len(aside) * (rest is not self.frame), spread=spread)
+
+    def on_log_scale(self) -> "LoadedData":
+        """Put the target's logarithm in its place, under a name that says so."""
+        name = f"log({self.target.name})"
+        if name in self.frame.columns:
+            raise InputError(f"The column {quoted(name)} would give the target away. Pass {option('--drop', name)}")
+        frame = _map(self.frame, _with_logarithm, self.target.name, name)
+        return replace(self, frame=frame, target=replace(self.target, name=name), log_target=False)
 
     def prepared(self, *, as_numbers: bool, classes: bool) -> "LoadedData":
         """Keep the features and the target, with dates and truth values `as_numbers` if the model needs that."""
@@ -164,22 +175,30 @@ class LoadedData:
         return replace(self, frame=frame, new=new)
 
 
-def load(args: argparse.Namespace, *, on_cluster: bool) -> LoadedData:
-    """Read DATA and `--new` once through, so that a bad cell is found before any fit."""
+def load(args: argparse.Namespace, *, on_cluster: bool, encodes: bool) -> LoadedData:
+    """Read DATA and `--new` once through, so that a bad cell is found before any fit.
+
+    `encodes` says that text will be turned into indicator columns.
+    """
     options = read_options(args, ReadOptions())
     if args.groups:  # as numbers, long labels would lose their last digits
         options = replace(options, text=(*options.text, args.groups))
     new_url = getattr(args, "new", None)
     table = read_files(args.data, options, target=args.target, needs_id=not new_url and args.command != "fit")
     target = next(column for column in table.columns if column.name == table.target)
+    # Carrying millions of labels doubles a run's time. Only a backtest shows them, and a store knows its data by them.
+    if options.id and not (getattr(args, "store", None) or (args.command == "predict" and not new_url)):
+        table = replace(table, frame=table.frame.reset_index(drop=True))
     frame = _held(table, on_cluster)
     if args.skip_missing_target:
         frame = frame.dropna(subset=[target.name])
     found = _checked_summaries(table, frame)
-    check_text(found, table.columns, table.label)
+    check_text_columns(table, found)
     _check_target(target, found[target.name], table.label)
     facts = _fact_columns(args, table)
-    features = _usable_features(table, found, [*facts.values()])
+    others = [target.name, *facts.values()]
+    others += _labels_of_rows(table, frame, found, others) if encodes else []
+    features = _usable_features(table, found, others)
     has_missing = any(found[column.name].missing for column in features)
     rows, squares = found[target.name].rows, found[target.name].moments.squares[0]
     spread = _spread_of_logarithms(frame[target.name]) if args.log_target else math.sqrt(squares / rows)
@@ -208,13 +227,16 @@ def read_options(args: argparse.Namespace, otherwise: ReadOptions) -> ReadOption
     return options
 
 
+def options_of_new(args: argparse.Namespace, training: TrainingFiles) -> ReadOptions:
+    own = {"skip_rows": args.new_skip_rows, "skip_footer": args.new_skip_footer, "sheet": args.new_sheet}
+    return replace(training.options, **own)
+
+
 def read_new(
     args: argparse.Namespace, training: TrainingFiles, *, on_cluster: bool, has_no_data: bool = False
 ) -> NewRows:
     """Read `--new` once through, as the training files were read. If the command `has_no_data`, say how they differ."""
-    options = replace(
-        training.options, skip_rows=args.new_skip_rows, skip_footer=args.new_skip_footer, sheet=args.new_sheet
-    )
+    options = options_of_new(args, training)
     try:
         table = read_files(args.new, options, like=training.table)
         frame = _held(table, on_cluster)
@@ -295,15 +317,35 @@ def _fact_columns(args: argparse.Namespace, table: FileTable) -> dict[str, str]:
 
 def _spread_of_logarithms(target: pd.Series | dd.Series) -> float:
     if target.dtype.kind != "f" or not in_memory(target.min()) > 0:
-        raise InputError(f"--log-target needs a target of numbers above 0, which {quoted(str(target.name))} is not.")
+        raise InputError(
+            f"--log-target needs a target of numbers above 0, which {quoted(str(target.name))} is not. "
+            "For counts, there is --model poisson."
+        )
     return float(in_memory(np.log(target).std(ddof=0)))
 
 
-def _usable_features(table: FileTable, found: Summaries, facts: list[str]) -> list[ColumnFormat]:
+def _labels_of_rows(table: FileTable, frame: Frame, found: Summaries, others: list[str]) -> list[str]:
+    """Name the text columns that have too many values to encode. `others` are no features."""
+    names = [own.name for own in table.columns if own.kind == "text" and own.name not in others]
+    names = [name for name in names if len(found[name].levels) > MAX_LEVELS and found[name].rows > MOST_LEVELS]
+    if names := [name for name in names if _count_of_values(frame[name]) > MOST_LEVELS]:
+        _warn(
+            f"Left out, having about {MOST_LEVELS:,} different values or more, as labels of rows do: {listed(names)}. "
+            f"To label the results, pass {option('--id', names[0])}; to encode it anyway, {option('--text', names[0])}"
+        )
+    return names
+
+
+def _count_of_values(column: pd.Series | dd.Series) -> float:
+    """Of a lazy column it is an estimate, which is raised by five of its standard errors."""
+    return column.nunique() if isinstance(column, pd.Series) else 1.02 * column.nunique_approx().compute()
+
+
+def _usable_features(table: FileTable, found: Summaries, others: list[str]) -> list[ColumnFormat]:
     empty = [name for name, column in found.items() if column.missing == column.rows]
     if empty:
         _warn(f"Left out, having no values: {listed(empty)}.")
-    features = [column for column in table.columns if column.name not in (table.target, *empty, *facts)]
+    features = [column for column in table.columns if column.name not in (*empty, *others)]
     if not features:
         raise InputError(f"{table.label} has no feature beside the target.")
     for name in (column.name for column in features if column.kind == "text"):
@@ -362,6 +404,21 @@ def _every_nth(
     """Keep, or else drop, one row in `step`. `starts` has the position in the table of each partition."""
     positions = starts[partition_info["number"] if partition_info else 0] + np.arange(len(block))
     return block[(positions % step == step // 2) == keep]
+
+
+def _first_groups(labels: pd.Series | dd.Series, rows: int) -> list[str]:
+    """Return just enough groups to hold `rows` rows, in an order that their labels alone shuffle."""
+    sizes = in_memory(labels.value_counts())
+    sizes = sizes.iloc[np.argsort(pd.util.hash_array(sizes.index.to_numpy(object)), kind="stable")]
+    return list(sizes.index[: np.searchsorted(sizes.to_numpy().cumsum(), rows) + 1])
+
+
+def _in_groups(block: pd.DataFrame, column: str, labels: list[str], keep: bool) -> pd.DataFrame:
+    return block[block[column].isin(labels) == keep]
+
+
+def _with_logarithm(block: pd.DataFrame, column: str, name: str) -> pd.DataFrame:
+    return block.assign(**{name: np.log(block[column])}).drop(columns=column)
 
 
 def _prepare(block: pd.DataFrame, names: list[str], recast: list[str], types: dict[str, str]) -> pd.DataFrame:

@@ -17,6 +17,7 @@ _AS_OPTIONS = {
     "cv cannot be given with": "--cv cannot be given with",
     "the variable 'error'": "the column 'error'",
     "dc.Pinball(q) or a function of its predictions": "or 'pinball:QUANTILE'",
+    "X_new": "--new",
     "the same call": "the same command",
     "repeat the call": "repeat the command",
 }
@@ -32,6 +33,7 @@ def for_command_line(text: str) -> str:
     """Put a message of the library on one line, with its advice as options."""
     for keyword, flag in _AS_OPTIONS.items():
         text = text.replace(keyword, flag)
+    text = re.sub(r"\b(of|on|along) X(?=[ ,]|\.( |$))", r"\1 DATA", text)
     text = _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", text)
     return printable(re.sub(r"\s*\n\s*", " ", text.strip()))
 

@@ -7,6 +7,7 @@ import os
 import pkgutil
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,7 +26,7 @@ from daskconform.cli.catalogue import QUANTILE_PARAMETERS, SHORT_NAMES, scaled_d
 from daskconform.cli.files.options import quoted
 from daskconform.cli.inputs import LoadedData
 from daskconform.data.types import Estimator
-from daskconform.errors import InputError
+from daskconform.errors import DaskconformWarning, InputError
 from daskconform.fitting.boosters import booster_library
 from daskconform.fitting.introspection import offers
 from daskconform.fitting.seeding import clone
@@ -57,8 +58,6 @@ class ChosenModel:
         """The estimator to analyse: `with_steps`, and fitted to the logarithm of the target if that was asked."""
         if not data.log_target:
             return self.with_steps(data)
-        if self.classifies:
-            raise InputError("--log-target is for numbers, not classes.")
         return TransformedTargetRegressor(self.with_steps(data), func=np.log, inverse_func=np.exp)
 
     def for_quantile(self, data: LoadedData, quantile: float) -> Estimator:
@@ -119,11 +118,21 @@ def resolve(request: ModelRequest, data: LoadedData | None = None, *, classes: b
         raise InputError(f"--model {request.name}: {error}") from None
     if not (hasattr(estimator, "fit") and offers(estimator, "predict")):
         raise InputError(f"--model {request.name} is not an estimator: it needs fit and predict.")
+    if is_class and booster_library(estimator):
+        _warn_of_misspelling([*params, *grid], [*found().get_params()], request.name)
     scaled_penalty = bool(scaled) and short_name != "boosting"
     model = ChosenModel(estimator, grid, bool(short and short.standardise), not is_class, scaled_penalty)
     if classes and not model.classifies:
         raise InputError(f"The target holds classes, and {request.name} is not a classifier.")
     return model
+
+
+def _warn_of_misspelling(given: list[str], known: list[str], model: str) -> None:
+    """Boosters take any name, since they list only some of their parameters, and ignore those that they lack."""
+    for name in set(given) - set(known):
+        for close in difflib.get_close_matches(name, known, 1, cutoff=0.82):
+            message = f"{model} ignores a parameter that it does not know. By {quoted(name)}, did you mean {close}?"
+            warnings.warn(message, DaskconformWarning, stacklevel=2)
 
 
 def _imported(path: str) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,23 +12,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from daskconform.analysis.titles import TITLES
 from daskconform.cli.messages import printable
 from daskconform.cli.tabular import slices, table_length
 from daskconform.data.schema import first_few
 
-_TITLES = {
-    "split_conformal": "Split conformal prediction",
-    "full_conformal": "Full conformal prediction",
-    "in_sample_conformal": "In-sample conformal prediction",
-    "rolling_conformal": "Rolling conformal prediction",
-    "cv_plus": "CV+",
-    "conformal_sets": "Conformal sets of classes",
-    "loco": "Leave one covariate out (LOCO)",
-    "local_loco": "Local LOCO",
-    "variance_importance": "Variance importance",
-    "cvc": "Cross-validation with confidence (CVC)",
-    "cvc_from_losses": "Cross-validation with confidence (CVC)",
-}
 _NO_WIDTH = 10_000  # for a file or a pipe
 _WHY_EMPTY = (
     "Either the penalty is too strong for the scale of the target (try a smaller --param alpha), "
@@ -40,10 +28,13 @@ Findings = tuple[list[str], pd.DataFrame, int]
 """Sentences, at least the first rows of a table, and the length of the whole table."""
 
 
-def report(result: xr.Dataset, rows: int, caveat: str = "") -> None:
-    """Print what `result` says, and up to `rows` rows of it. A `caveat` says why its coverage cannot be promised."""
+def report(result: xr.Dataset, rows: int, caveat: str = "", checks: Sequence[str] = ()) -> None:
+    """Print what `result` says, and up to `rows` rows of it.
+
+    A `caveat` says why its coverage cannot be promised, and `checks` are sentences on how it did.
+    """
     method = result.attrs["method"]
-    say(_TITLES.get(method, method), style="bold")
+    say(TITLES.get(method, method), style="bold")
     if "mean_loss" in result:
         sentences, table, length = _comparison(result)
     elif "p_adjusted" in result:
@@ -52,7 +43,9 @@ def report(result: xr.Dataset, rows: int, caveat: str = "") -> None:
         sentences, table, length = _class_sets(result, rows, caveat)
     else:
         sentences, table, length = _bands(result, rows, caveat)
-    for sentence in sentences:
+    if "row" not in result.dims and str(target := result.attrs.get("target")).startswith("log("):
+        sentences.append(f"Losses are on the scale of {target}.")
+    for sentence in [*sentences, *checks]:
         say(sentence)
     if rows and length:
         _console().print(_fitted_to_the_screen(table[:rows]))
@@ -73,7 +66,7 @@ def _bands(result: xr.Dataset, rows: int, caveat: str) -> Findings:
         ahead = f"{result.horizon:,} step{'s' * (result.horizon > 1)} ahead"
         sentences = [f"Intervals for {count:,} rows, {ahead}, which cover {level} of each series in the long run."]
         if "n_new_rows" not in result.attrs:  # the first rows only train, and have no band
-            sentences.append("Each row has the interval that it would have had at its time. The last rows:")
+            sentences.append("Each row has the interval that it would have had at its time. The last rows are shown.")
             return (
                 sentences,
                 next(slices(result.isel(row=slice(max(count - rows, 0), None))))[-rows:],
@@ -215,8 +208,12 @@ def _drawn(frame: pd.DataFrame, without: str | None = None) -> Table:
 def _cells(column: pd.Series, frame: pd.DataFrame) -> list[str]:
     if column.name == "in_set":
         return ["yes" if member else "no" for member in column]
+    if column.dtype.kind == "M":  # pandas leaves out the time of day if every one is midnight
+        return list(column.astype(str).fillna(""))
     if column.dtype.kind != "f" or column.name in ("row", "alpha"):
         return ["" if pd.isna(cell) else str(cell) for cell in column]
+    if column.name in ("time", "series"):
+        return [f"{cell:.14g}" for cell in column]
     # Enough decimals to tell the ends of an interval apart, though they be 1,000,000 ± 1.
     if column.name in ("prediction", "estimate", "lower", "upper") and "lower" in frame:
         scales = (frame.upper - frame.lower).to_numpy()

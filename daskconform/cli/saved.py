@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 
 import daskconform as dc
-from daskconform.cli import analyse, export, inputs, messages
+from daskconform.cli import analyse, checking, export, inputs, messages
 from daskconform.cli.files.cells import ColumnFormat, ColumnKind
 from daskconform.cli.files.options import ReadOptions, quoted
 from daskconform.cli.files.summary import ColumnSummary
@@ -38,11 +38,11 @@ _KINDS: dict[str, ColumnKind] = {"text": "code", "category": "code", "M": "date"
 
 
 def fit(args: argparse.Namespace) -> int:
-    analyse.check_models(args)
+    encodes = analyse.check_models(args)
     check_destination(Location(args.save), args.overwrite)
     with analyse.clusters(args) as (_, on_cluster):
         # Tomorrow's rows may have gaps where today's have none.
-        read = replace(inputs.load(args, on_cluster=on_cluster), has_missing=True)
+        read = replace(inputs.load(args, on_cluster=on_cluster, encodes=encodes), has_missing=True)
         data, chosen = analyse.data_and_models(args, read)
         function, options = analyse.prediction_method(args, data, chosen[0])
         options |= analyse.given(args, "max_train_rows", "engine")
@@ -89,7 +89,8 @@ def predict_from(args: argparse.Namespace) -> int:
         if args.plan:
             analyse.print_plan(plan)
         else:
-            present(plan.compute(), args, new.other_period)
+            result = plan.compute()
+            present(result, args, new.other_period, checking.true_values(result, args, training))
     return 0
 
 

@@ -2,16 +2,26 @@
 
 import argparse
 import sys
+from contextlib import suppress
 
+import pandas as pd
 import xarray as xr
 
 import daskconform as dc
 from daskconform.cli import export, messages
+from daskconform.cli.checking import coverage_found
 from daskconform.cli.report import report
+from daskconform.errors import InputError, StoreError
+from daskconform.estimators.saving.files import read_model
+from daskconform.store.location import Location
 
 
 def show(args: argparse.Namespace) -> int:
-    status = dc.status(args.store)
+    try:
+        status = dc.status(args.store)
+    except StoreError:
+        _refuse_a_model(args.store)
+        raise
     if not status.complete:
         progress = f" ({status.stage}: {status.done:,} of {status.total:,})" if status.stage else ""
         advice = "Wait for it." if status.state in ("running", "submitted") else "Repeat its command to resume it."
@@ -24,11 +34,22 @@ def show(args: argparse.Namespace) -> int:
     return 0
 
 
-def present(result: xr.Dataset, args: argparse.Namespace, caveat: str = "") -> None:
-    """Write the files that were asked for, and print the result unless standard output is one of them."""
+def _refuse_a_model(store: str) -> None:
+    with suppress(StoreError):
+        read_model(location := Location(store))
+        raise InputError(f"{location} is a saved model, not a result. Give it to daskconform predict --from.")
+
+
+def present(result: xr.Dataset, args: argparse.Namespace, caveat: str = "", truth: pd.Series | None = None) -> None:
+    """Write the files that were asked for, and print the result unless standard output is one of them.
+
+    `truth` has the true value of each predicted row, where that is known.
+    """
+    if truth is not None:
+        result = result.compute()
     if args.csv:
         export.write_csv(result, args.csv)
     if args.csv != "-":
-        report(result, args.rows, caveat)
+        report(result, args.rows, caveat, [] if truth is None else coverage_found(result, truth))
     if args.plot:
-        export.write_plot(result, args.plot)
+        export.write_plot(result, args.plot, truth)

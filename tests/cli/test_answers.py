@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import daskconform as dc
+
 PREDICT = "predict old.csv --target price --new later.csv --model ridge"
 
 
@@ -135,3 +137,60 @@ def test_a_default_penalty_depends_on_no_row_that_calibrates(run, monkeypatch, l
     line = "--target y --new rest.parquet --model lasso --seed 0 --csv -"
     expected = run(f"predict rest.parquet {line} --param alpha={alpha}").table
     pd.testing.assert_frame_equal(run(f"predict all.parquet {line}").table, expected)
+    line = line.replace("--new rest.parquet", "--cv 2")
+    for command, rival in (("loco", ""), ("cvc", "--model ridge")):
+        expected = run(f"{command} rest.parquet {line} --param alpha={alpha} {rival}").table
+        pd.testing.assert_frame_equal(run(f"{command} all.parquet {line} {rival}").table, expected)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_whole_groups_are_set_aside(run, monkeypatch, lazy):
+    if lazy:  # and not kept in memory, as on a cluster
+        monkeypatch.setattr("daskconform.cli.inputs.SMALL_BYTES", 0)
+        monkeypatch.setattr("daskconform.cli.inputs.MEMORY_LIMIT", 0)
+    x = np.random.default_rng(0).normal(size=120)
+    pd.DataFrame({"x": x, "y": np.exp(x), "site": np.arange(120) % 24}).to_csv("sites.csv", index=False)
+    outcome = run("loco sites.csv --target y --log-target --groups site --model lasso --cv 2 --store s")
+    assert "15 rows are set aside" in outcome.err
+    assert dc.open_result("s").n_groups == 21
+
+
+def test_a_column_with_too_many_values_to_encode_is_left_out(run, houses, monkeypatch):
+    monkeypatch.setattr("daskconform.cli.inputs.MOST_LEVELS", 200)
+    monkeypatch.setattr("daskconform.cli.inputs.MAX_LEVELS", 100)
+    line = "loco houses.csv --target price --model ridge --cv 2 --csv -"
+    assert "id" in run(f"{line} --text id").table.variable.tolist()
+    monkeypatch.setattr("daskconform.cli.inputs.SMALL_BYTES", 0)
+    outcome = run(line)
+    assert "id" not in outcome.table.variable.tolist() and "--id id" in outcome.err
+
+
+def test_a_band_is_checked_against_the_values_that_are_known(run):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.random(1200)}).assign(y=lambda own: own.x * rng.gamma(4, size=1200))
+    rows[:600].to_csv("old.csv", index=False)
+    rows[600:].assign(y=rows.y.where(rows.index >= 700)).to_csv("new.csv", index=False)
+    line = "predict old.csv --target y --new new.csv --model ridge --seed 0"
+    outcome, band = run(f"{line} --csv band.csv"), pd.read_csv("band.csv")[100:]
+    covered = pd.Series((band.lower <= rows.y[700:].values) & (rows.y[700:].values <= band.upper))
+    low, middle, high = covered.groupby(pd.qcut(band.prediction, 3), observed=True).mean()
+    assert f"Of 500 rows whose true value is known, {covered.mean():.1%} are covered" in outcome.out
+    assert f"{low:.0%}, {middle:.0%} and {high:.0%}" in outcome.out
+    assert "--bounds 0,inf" in outcome.err
+    assert run(line.replace("ridge", "poisson") + " --csv -").table.lower.min() == 0
+
+    rows[600:].assign(y="unsold").to_csv("new.csv", index=False)
+    assert (outcome := run(line)).code == 0 and "true value" not in outcome.out
+
+
+@pytest.mark.parametrize("target", ["city", "garden", "rooms --classify"])
+def test_sets_are_checked_against_the_classes_that_are_known(run, houses, target):
+    line = f"predict houses.csv --id id --skip-missing-target --target {target} --new houses.csv --model tree"
+    known = houses[target.split()[0]].count()
+    assert f"At alpha 0.2, of {known} rows whose true value is known" in run(f"{line} --alpha 0.1,0.2").out
+
+
+def test_a_misspelled_parameter_of_a_booster_is_named(run, houses):
+    line = "loco plain.csv --target price --model lightgbm --plan --param"
+    assert "did you mean num_leaves?" in run(f"{line} num_leafs=4").err
+    assert "warning" not in run(f"{line} max_bin=63").err

@@ -57,7 +57,9 @@ def test_a_backtest_needs_no_new_rows(run, visits):
     backtest = f"{line('predict', 'time', 'lasso')} --start 2024-07-01 --refits 3 --horizon 2"
     table = run(backtest).table
     assert table.prediction.notna().tolist() == (visits[0].day >= "2024-07-01").tolist()
-    assert "2 steps ahead" in run(backtest.replace("--csv -", "--plot band.png")).out
+    out = run(backtest.replace("--csv -", "--plot band.png")).out
+    covered = visits[0].cost.between(table.lower, table.upper)[table.lower.notna()]
+    assert "2 steps ahead" in out and f"Of {len(covered)} rows whose true value is known, {covered.mean():.1%}" in out
     assert "needs --new" in run(line("predict")).err
 
 
@@ -71,6 +73,10 @@ def test_a_log_target_and_bounds(run, visits):
         "Ridge(alpha=2)",
         "Ridge(alpha=3)",
     ]
+    importance = dc.loco(RIDGE, frame.assign(cost=np.log(frame.cost)), "cost", random_state=0)
+    outcome = run(f"{line('loco')} --log-target --csv loco.csv")
+    np.testing.assert_allclose(pd.read_csv("loco.csv").upper, importance.upper)
+    assert "on the scale of log(cost)" in outcome.out
     assert "above 0" in run(line("loco").replace("cost", "age") + " --log-target").err
 
 

@@ -23,6 +23,7 @@ def test_a_saved_model_predicts_as_predict_does(run, houses, options):
     common = f"houses.csv --id id --seed 0 --workers 0 {options}"
     expected = run(f"predict {common} --new new.csv --csv -").table
     assert (fitted := run(f"fit {common} --save model.zarr")).code == 0, fitted.err
+    assert "predict --from" in run("show model.zarr").err
     os.remove("houses.csv")
     pd.testing.assert_frame_equal(run("predict --from model.zarr --new new.csv --csv -").table, expected)
 
