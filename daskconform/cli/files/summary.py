@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskconform.cli.files.cells import NUMBER, ColumnFormat, advice, plain_numbers
-from daskconform.cli.files.locations import FileLayout
 from daskconform.cli.files.options import listed, option, quoted
 from daskconform.cli.files.table import FileTable
 from daskconform.errors import DaskconformWarning, InputError
@@ -81,11 +80,6 @@ def summarise(
     # Mapped, so that Dask fuses it with the read, and no partition waits in memory.
     first, *others = frame.map_partitions(of_block, meta=(None, object), enforce_metadata=False).compute()
     return {name: sum((other[name] for other in others), first[name]) for name in first}
-
-
-def check_text(summaries: dict[str, ColumnSummary], columns: Sequence[ColumnFormat], label: str) -> None:
-    layout = FileLayout([], {}, set(), [], 0)
-    check_text_columns(FileTable([*columns], [], None, label, None, layout, []), summaries)  # type: ignore[arg-type]
 
 
 def check_text_columns(table: FileTable, summaries: dict[str, ColumnSummary]) -> None:
