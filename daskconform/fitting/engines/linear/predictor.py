@@ -26,6 +26,18 @@ def _take_centred(columns: np.ndarray, rows: np.ndarray, centre: np.ndarray) -> 
     return centred
 
 
+@kernel(fastmath={"reassoc"})
+def _one_product(X: np.ndarray, rows: np.ndarray, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
+    """``(X[rows] - centre) @ coef``, where the copy would take three times as long as the product."""
+    values = np.empty(len(rows))
+    for i in range(len(rows)):
+        row, total = np.uint64(rows[i]), 0.0
+        for j in range(len(coef)):
+            total += (X[row, j] - centre[j]) * coef[j]
+        values[i] = total
+    return values
+
+
 @dataclass
 class LinearFits:
     """Candidate v of fold f predicts ``(x - centre) @ coef[f, v] + level[f, v]``."""
@@ -92,7 +104,14 @@ class LinearPredictor(Predictor):
         self._predict(spec, self.fits.centred(block.matrix(self.columns), rows), folds, where, out)
 
     def fill_held_out(self, spec: FitSpec, batch: PredictionBatch, where: Index) -> None:
-        centred = self.fits.centred(batch.block.matrix(self.columns), batch.rows)  # once for all the folds
+        X, fits = batch.block.matrix(self.columns), self.fits
+        is_plain = X.size >= _WORTH_COMPILING and X.flags.c_contiguous and X.dtype in (np.float32, np.float64)
+        if is_plain and len(self.candidates) == 1 and not spec.exclude:
+            for fold, own in batch.segments.items():
+                product = _one_product(X, batch.rows[own], fits.centre, fits.coef[fold, 0])
+                batch.values[where, own] = product + fits.level[fold, 0]
+            return
+        centred = fits.centred(X, batch.rows)  # once for all the folds
         for fold, own in batch.segments.items():
             self._predict(spec, centred[:, own], range(fold, fold + 1), where, batch.values[None, :, own])
 
