@@ -1,7 +1,10 @@
 """Prediction intervals and sets, beside MAPIE and crepes."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
+from scipy.stats import binom
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
@@ -23,6 +26,11 @@ def first_half(X, y):
     return X[:half], y[:half], X[half:], y[half:]
 
 
+def repeats_for(rows):
+    """A call of a few milliseconds needs more timings."""
+    return 30 if len(rows) < 10_000 else 3
+
+
 def ends(result):
     return np.column_stack([result.lower, result.upper])
 
@@ -34,13 +42,13 @@ def mapie_split(model, parts, new, **options):
     return band.predict_interval(new)[1][..., 0]
 
 
-def crepes_split(model, parts, new, **options):
+def crepes_split(model, parts, new, bounds=(-np.inf, np.inf), **options):
     from crepes import WrapRegressor
 
     band = WrapRegressor(clone(model))
     band.fit(*parts[:2])
     band.calibrate(*parts[2:], **options)
-    return band.predict_int(new, confidence=0.9)
+    return band.predict_int(new, confidence=0.9, y_min=bounds[0], y_max=bounds[1])
 
 
 def mapie_cross(model, X, y, new, cv):
@@ -160,13 +168,60 @@ def features():
     yield compare("class sets by class", lambda: sets(by_class=True), {"crepes": crepes_sets})
 
 
-@workload("split-options", "1,000,000 x 20, 100,000 new rows")
-def split_options():
+@workload("prefitted", "a model fitted beforehand, 20 columns")
+def prefitted():
     from mapie.regression import SplitConformalRegressor
 
+    def both(model, X, y, new):
+        ours = measure(lambda: ends(dc.split_conformal(FrozenEstimator(model), X, y, new)))
+        peer = measure(
+            lambda: SplitConformalRegressor(model).conformalize(X, y).predict_interval(new)[1][..., 0], "MAPIE"
+        )
+        agree(ours.result, peer.result, atol=2e-3)
+        return ours, peer
+
+    (X, y), (new, _) = linear_data(1_000_000, 20), linear_data(100_000, 20, 1)
+    yield Row(*both(Ridge().fit(X[:1000], y[:1000]), X, y, new), 1, case="ridge, 1,000,000 rows")
+    booster = HistGradientBoostingRegressor(max_iter=10).fit(*linear_data(1000, 20, 2))
+    ours, peer = both(booster, X, y, new)
+    own = measure(lambda: (booster.predict(X), booster.predict(new)), "its own predict, which is the limit")
+    yield no_slower(ours, peer, "boosting, 1,000,000 rows")
+    yield no_slower(ours, own, "boosting, 1,000,000 rows")
+
+
+@workload("delta-bounds", "split conformal, ridge, 20 columns")
+def delta_and_bounds():
+    for rows in (2000, 1_000_000):
+        yield from _delta_and_bounds(*linear_data(rows, 20), linear_data(rows // 10, 20, 1)[0])
+
+
+def _delta_and_bounds(X, y, new):
+    bounds = y.min(), y.max()
+
+    def ours(**options):
+        return ends(dc.split_conformal(Ridge(), X, y, new, **options))
+
+    def mapie(parts):
+        # It has no delta, so it is asked for the level whose rank is the binomial one.
+        count = len(parts[3])
+        return mapie_split(Ridge(), parts, new, confidence_level=(binom.ppf(0.95, count, 0.9) + 0.5) / (count + 1))
+
+    def crepes(parts):
+        return crepes_split(Ridge(), parts, new, bounds)
+
+    cases = [("delta", 0.05, "MAPIE", mapie), ("bounds", bounds, "crepes", crepes)]
+    for name, value, library, theirs in cases:  # as in workload 4, each side draws its own random split
+        agree(ours(split=np.arange(len(y) // 2), **{name: value}), theirs(first_half(X, y)), atol=20 / len(y))
+        peer = measure(lambda theirs=theirs: theirs(halves(X, y)), library, repeats=repeats_for(y))
+        found = measure(partial(ours, **{name: value}), repeats=repeats_for(y))
+        yield Row(found, peer, 2, case=f"{name}, {len(y):,} rows")
+
+
+@workload("split-options", "1,000,000 x 20, 100,000 new rows")
+def split_options():
     (X, y), (new, _) = linear_data(1_000_000, 20), linear_data(100_000, 20, 1)
     X[:, -1], new[:, -1] = np.arange(len(X)) % 7, np.arange(len(new)) % 7
-    train, fitted = np.arange(len(X)) < len(X) // 2, Ridge().fit(*linear_data(1000, 20, 2))
+    train = np.arange(len(X)) < len(X) // 2
 
     def split(**options):
         return ends(dc.split_conformal(Ridge(), X, y, new, **options))
@@ -177,16 +232,12 @@ def split_options():
     def flat(rows):
         return np.ones(len(rows))
 
-    ours = measure(lambda: ends(dc.split_conformal(FrozenEstimator(fitted), X, y, new)))
-    peer = measure(lambda: SplitConformalRegressor(fitted).conformalize(X, y).predict_interval(new)[1][..., 0], "MAPIE")
-    agree(ours.result, peer.result, atol=2e-3)
-    yield Row(ours, peer, 1, case="fitted beforehand")
-
-    # As in workload 4, each side draws its own random split. crepes has no shift, so it does less work.
+    # The split is given, so crepes copies no rows. It has no shift, so there it also does less work.
     for case, options, theirs in [("by", {"by": 19}, {"mc": column}), ("shift", {"shift": flat}, {})]:
-        agree(split(split=train, **options), crepes_split(Ridge(), first_half(X, y), new, **theirs), atol=2e-3)
-        peer = measure(lambda theirs=theirs: crepes_split(Ridge(), halves(X, y), new, **theirs), "crepes")
-        yield Row(measure(lambda options=options: split(**options)), peer, 1, case=case)
+        ours = measure(partial(split, split=train, **options))
+        peer = measure(partial(crepes_split, Ridge(), first_half(X, y), new, **theirs), "crepes")
+        agree(ours.result, peer.result, atol=2e-3)
+        yield Row(ours, peer, 1, case=case)
 
     groups = np.random.default_rng(0).integers(50_000, size=len(X))
     yield Row(measure(lambda: split(groups=groups)), measure(split, "no groups"), 0.5, case="50,000 groups")
@@ -211,12 +262,14 @@ def distributions():
 
         sample = new[:1000]
         agree(ours(split=np.arange(rows // 2))[:1000], crepes(first_half(X, y), sample), atol=1.01 / rows)
-        peer = measure(lambda X=X, y=y, sample=sample, crepes=crepes: crepes(halves(X, y), sample), "crepes")
+        peer = measure(
+            lambda X=X, y=y, sample=sample, crepes=crepes: crepes(halves(X, y), sample), "crepes", repeats_for(y)
+        )
         if len(new) > len(sample):
             fitting = measure(lambda X=X, y=y, new=new, crepes=crepes: crepes(halves(X, y), new[:2]), "crepes").seconds
             peer.seconds = fitting + (peer.seconds - fitting) * len(new) / len(sample)
             peer.name = "crepes, from 1,000 new rows"
-        yield Row(measure(ours), peer, 2, case=f"{rows:,} rows, {len(new):,} new")
+        yield Row(measure(ours, repeats=repeats_for(y)), peer, 2, case=f"{rows:,} rows, {len(new):,} new")
 
 
 @workload("evaluate", "coverage within 1,000 groups, 1,000,000 rows")

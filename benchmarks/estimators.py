@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import train_test_split
 
 import daskconform as dc
+from benchmarks.bands import halves, repeats_for
 from benchmarks.harness import Row, agree, linear_data, measure, workload
 
 
@@ -22,13 +22,14 @@ def _beside_mapie(X: np.ndarray, y: np.ndarray) -> Iterator[Row]:
     from mapie.regression import SplitConformalRegressor
 
     def mapie() -> SplitConformalRegressor:
-        X_train, X_held, y_train, y_held = train_test_split(X, y, test_size=0.5, random_state=0)
-        return SplitConformalRegressor(Ridge(), prefit=False).fit(X_train, y_train).conformalize(X_held, y_held)
+        parts = halves(X, y)
+        return SplitConformalRegressor(Ridge(), prefit=False).fit(*parts[:2]).conformalize(*parts[2:])
 
-    fitted, peer = measure(lambda: dc.ConformalRegressor(Ridge(), random_state=0).fit(X, y)), measure(mapie, "MAPIE")
+    fitted = measure(lambda: dc.ConformalRegressor(Ridge(), random_state=0).fit(X, y), repeats=repeats_for(y))
+    peer = measure(mapie, "MAPIE", repeats_for(y))
     yield Row(fitted, peer, 2, case=f"fit, {len(y):,} rows")
-    ours = measure(lambda: fitted.result.predict_interval(X))
-    theirs = measure(lambda: peer.result.predict_interval(X)[1][..., 0], "MAPIE")
+    ours = measure(lambda: fitted.result.predict_interval(X), repeats=repeats_for(y))
+    theirs = measure(lambda: peer.result.predict_interval(X)[1][..., 0], "MAPIE", repeats_for(y))
     agree(np.diff(ours.result).mean(), np.diff(theirs.result).mean(), rtol=0.1)  # their splits differ
     yield Row(ours, theirs, 2, case=f"predict_interval, {len(y):,} rows")
 
