@@ -189,13 +189,17 @@ def _last_flagged_rank(run: Run, ranks: np.ndarray | da.Array, count: int, alpha
         (tally,) = stage.gather([stage.reduce(_add_tallies, tallies)])
     else:
         tally = _tally(ranks, int(level))
-    passing = tally.index[tally.index * float(len(ranks)) <= float(level) * (1 + 1e-15) * tally.cumsum()]
+    found, counts = tally
+    passing = found[found * float(len(ranks)) <= float(level) * (1 + 1e-15) * counts.cumsum()]
     return int(passing[-1]) if len(passing) else 0
 
 
-def _tally(ranks: np.ndarray, most: int) -> pd.Series:
-    return pd.Series(ranks[ranks <= most]).value_counts().sort_index()
+def _tally(ranks: np.ndarray, most: int) -> np.ndarray:
+    """The distinct ranks up to ``most`` in order, and below them how often each occurs."""
+    return np.array(np.unique(ranks[ranks <= most], return_counts=True))
 
 
-def _add_tallies(*tallies: pd.Series) -> pd.Series:
-    return pd.concat(tallies).groupby(level=0).sum()
+def _add_tallies(*tallies: np.ndarray) -> np.ndarray:
+    ranks, counts = np.hstack(tallies)
+    found, which = np.unique(ranks, return_inverse=True)
+    return np.array([found, np.bincount(which, counts, len(found))], dtype=np.int64)

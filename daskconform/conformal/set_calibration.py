@@ -72,6 +72,17 @@ class SetCalibration:
                 np.minimum(p_value, alpha, out=p_value, where=~in_set[..., slot])
         return predicted, in_set, p_value
 
+    def thresholds(self, alphas: np.ndarray) -> np.ndarray:
+        """Strata x alphas, with stratum -1 last: the greatest score of a label that is in the set."""
+        assert self.scores is not None
+        limits = self._limits(np.append(self.scores.totals, 0), alphas)
+        return self.scores.value_at(np.append(np.arange(self.n_strata), -1)[:, None], limits)
+
+    def sets(self, block: Block, reader: PredictionReader, thresholds: np.ndarray) -> np.ndarray:
+        """The sets of `predict`, from `thresholds`, without the search that p-values take."""
+        found = self._look_ups(block, reader)
+        return np.concatenate([scores[..., None] <= thresholds[strata] for _, _, strata, scores in found])
+
     def needs(self, block: Block, reader: PredictionReader) -> Iterator[ScoreRanges]:
         """The scores that `predict` looks up for these rows."""
         return (ScoreRanges(strata, own, own) for _, _, strata, own in self._look_ups(block, reader))

@@ -151,9 +151,11 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
             Whether each of ``classes_`` is in the set. For Dask input it is a lazy Dask array.
         """
         X, alphas = self._new_data(X), checks.error_rates(alpha)
-        if lazy := dask.is_dask_collection(X):
-            self._calibration.warn_if_too_few(alphas)
-        sets = partial(_in_set, self._calibration, self._reader, alphas, not lazy)
+        calibration, thresholds = self._calibration, self._calibration.thresholds(alphas)
+        warns_by_rows = self._by_position is not None and not dask.is_dask_collection(X)
+        if not warns_by_rows and np.isinf(thresholds[:-1]).any():
+            calibration.warn_if_too_few(alphas)
+        sets = partial(_in_set, calibration, self._reader, alphas, thresholds, warns_by_rows)
         return self._map_blocks(sets, X, (len(self.classes_), *alphas.shape), bool)
 
     def predict_dataset(
@@ -203,9 +205,14 @@ def _probabilities(reader: PredictionReader, block: Block) -> np.ndarray:
 
 
 def _in_set(
-    calibration: SetCalibration, reader: PredictionReader, alphas: np.ndarray, warns: bool, block: Block
+    calibration: SetCalibration,
+    reader: PredictionReader,
+    alphas: np.ndarray,
+    thresholds: np.ndarray,
+    warns_by_rows: bool,
+    block: Block,
 ) -> np.ndarray:
-    in_set = calibration.predict(block, reader, alphas)[1]
-    if warns:
-        calibration.warn_if_too_few(alphas, unique_levels([block.columns["by"]]) if block.columns else None)
+    if warns_by_rows:
+        calibration.warn_if_too_few(alphas, unique_levels([block.columns["by"]]))
+    in_set = calibration.sets(block, reader, thresholds)
     return in_set if alphas.ndim else in_set[..., 0]

@@ -247,7 +247,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
 
         def warn(strata: pd.Index | None) -> None:
             if found := kept.too_few(calibration, rows_needed(rates[0]), strata):
-                warn_of_infinite_quantiles(wanted, *found)
+                warn_of_infinite_quantiles(wanted, *found, bounds=kept.bounds)
 
         return self._map_warning(partial(quantiles, calibration, self._reader, wanted), warn, X, wanted.shape)
 

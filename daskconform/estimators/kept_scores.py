@@ -75,7 +75,8 @@ class SplitScores(KeptScores):
         needed = rows_needed(float(alphas.min()) / sides, None if self.delta is None else self.delta / sides)
         if found := self.too_few(self.calibration(alphas), needed, wanted):
             count, where, units = found
-            warn_if_infinite(count, alphas, f"The band is infinite{where}", sides, delta=self.delta, units=units)
+            subject = f"The band {self.bounds.unlimited}{where}"
+            warn_if_infinite(count, alphas, subject, sides, delta=self.delta, units=units)
 
     def too_few(self, used: SplitCalibration, needed: int, wanted: pd.Index | None) -> tuple[int, str, str] | None:
         """If a wanted stratum has less than is ``needed``: the least count, words for where, and what was counted."""
@@ -122,4 +123,4 @@ class FoldScores(KeptScores):
         return CVPlusCalibration(self.scorer, bounds=self.bounds, scores=self.scores)
 
     def warn(self, alphas: np.ndarray, wanted: pd.Index | None) -> None:
-        warn_if_infinite(len(self.scores.values), alphas)
+        warn_if_infinite(len(self.scores.values), alphas, f"The band {self.bounds.unlimited}")

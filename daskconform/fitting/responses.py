@@ -45,9 +45,14 @@ class Labels(Response):
     classes: np.ndarray
 
     def codes(self, labels: Any) -> np.ndarray:
-        codes = pd.Index(self.classes, dtype=object).get_indexer(pd.Index(np.asarray(labels), dtype=object))
+        labels = np.asarray(labels)
+        if labels.dtype == self.classes.dtype != object:  # where the classes are sorted, this is far quicker
+            codes = self.classes[:-1].searchsorted(labels)
+            if (self.classes[codes] == labels).all():
+                return codes
+        codes = pd.Index(self.classes, dtype=object).get_indexer(pd.Index(labels, dtype=object))
         if (codes < 0).any():
-            raise ValueError(f"the label {np.asarray(labels)[codes.argmin()]!r} is not one of y's")
+            raise ValueError(f"the label {labels[codes.argmin()]!r} is not one of y's")
         return codes
 
     def read(self, model: Any, X: Any, y: Any) -> np.ndarray:
@@ -116,4 +121,8 @@ class Probabilities(Labels):
 
     def read(self, model: Any, X: Any, y: Any) -> np.ndarray:
         predicted = super().read(model, own_copy(X), y) if y is None else np.zeros(len(y))
-        return np.column_stack([self.probabilities(model, X), predicted])
+        seen, columns = np.asarray(model.predict_proba(X)), self.codes(model.classes_)
+        values, in_order = np.zeros((len(seen), len(self.outputs))), (columns == np.arange(len(columns))).all()
+        values[:, slice(len(columns)) if in_order else columns] = seen[:, : len(columns)]  # a slice is far quicker
+        values[:, -1] = predicted
+        return values

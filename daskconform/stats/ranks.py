@@ -36,8 +36,13 @@ def conformal_ranks(alphas: np.ndarray, n: int, delta: float | None = None) -> l
     """
     if delta is None:
         return [conformal_rank(n, alpha) for alpha in alphas.ravel().tolist()]
+    return list(_binomial_ranks(tuple(alphas.ravel().tolist()), int(n), delta))
+
+
+@lru_cache(maxsize=1024)
+def _binomial_ranks(alphas: tuple[float, ...], n: int, delta: float) -> list[int]:
     # By symmetry, n + 1 - k is how many j have P(Binomial(n, alpha) <= j) <= delta. An equality must survive rounding.
-    limit, rates = delta * (1 + tolerance()), alphas.ravel()
+    limit, rates = delta * (1 + tolerance()), np.array(alphas)
     least = np.clip(binom.ppf(delta, n, rates).astype(np.int64) - 1, 0, n)
     trials = least[:, None] + np.arange(3)
     return (n + 1 - least - ((binom.cdf(trials, n, rates[:, None]) <= limit) & (trials < n)).sum(axis=1)).tolist()

@@ -39,6 +39,18 @@ def test_it_gives_the_sets_of_the_function(rows, score, more):
     assert_array_equal(model.predict_set(da.from_array(X[:50], chunks=20)).compute(), sets.in_set)
 
 
+@pytest.mark.parametrize("groups", [None, np.arange(1500) % 401])
+def test_sets_by_thresholds_are_those_by_p_values_even_for_an_unseen_value_of_by(rows, groups):
+    X, y = rows[0].round(), rows[1]  # with ties
+    model = dc.ConformalClassifier(GaussianNB(), by=1, by_class=True, random_state=0).fit(X, y, groups=groups)
+    new, alphas = np.vstack([X[:200], [0, 7]]), [0.1, 0.25, 0.5]
+    with pytest.warns(dc.DaskconformWarning, match="where by is 7") as caught:
+        assert_array_equal(model.predict_set(new, alphas), model.predict_dataset(new, alphas).in_set)
+    assert len(caught) == 2
+    with pytest.warns(dc.DaskconformWarning, match="Every set holds"):
+        assert model.set_params(by=None).fit(X, y, groups=groups).predict_set(new, 1e-4).all()
+
+
 def test_a_row_has_one_randomised_set_alone_in_any_order_and_in_any_partition(rows):
     X, y = rows
     frame = pd.DataFrame({"x": X[:, 0], "count": X[:, 1].astype(int), "text": np.resize(["u", "v", None], len(X))})
