@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -174,7 +174,7 @@ class Streamed(MetaEstimatorMixin, BaseEstimator):
         if hasattr(X, "__dask_graph__"):
             raise InputError("Streamed.fit takes rows in memory. Give a Dask collection to an analysis instead.")
         if sparse.issparse(X):
-            X = X.tocsr()
+            X = cast(sparse.sparray, X).tocsr()
         elif not isinstance(X, pd.DataFrame | pd.Series | list):
             X = np.asarray(X)
         y = np.asarray(column_or_1d(y, warn=True))

@@ -93,7 +93,7 @@ def _can_rewrite(name: str, value: object) -> bool:
 
 def selected_positions(selection: Any, X: Features) -> np.ndarray:
     """The positions of the columns that any form of selection picks; with no dimension if it is a scalar."""
-    numbers = pd.DataFrame([np.arange(X.shape[1])], columns=getattr(X, "columns", None))
+    numbers = pd.DataFrame(np.arange(X.shape[1])[None], columns=getattr(X, "columns", None))
     selection = selection(X) if callable(selection) else selection
     selection = list(selection) if isinstance(selection, tuple) else selection
     return np.asarray(_safe_indexing(numbers, selection, axis=1), dtype=int)[0]
