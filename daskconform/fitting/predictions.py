@@ -36,6 +36,12 @@ class PredictionBatch:
     rows: np.ndarray
     folds: np.ndarray
     values: np.ndarray
+    shared: dict[object, Any] = field(default_factory=dict)  # what one fold's predictor has read for the others
+
+    @cached_property
+    def span(self) -> slice:
+        """The run of the block's rows from its first to its last."""
+        return slice(int(self.rows.min()), int(self.rows.max()) + 1)
 
     @cached_property
     def segments(self) -> dict[int, slice]:

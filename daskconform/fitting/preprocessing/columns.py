@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from daskconform.data.block import Features, column_values
+from daskconform.data.block import Features, as_matrix, column_values, take_columns
 from daskconform.fitting.preprocessing.levels import Levels
 
 _TILE_VALUES = 2**21
@@ -119,6 +119,16 @@ class ColumnReader:
     def source(self, source: Source) -> np.ndarray:
         """Contiguous, in float64 and read-only: numba would compile once more for each other kind of array."""
         values = np.ascontiguousarray(self._read(source)).view()
+        values.flags.writeable = False
+        return values
+
+    def sources(self, sources: Sequence[Source]) -> np.ndarray:
+        """Sources x rows, and otherwise as `source`. A frame's own columns are read together, which is quicker."""
+        columns = [source for source in sources if isinstance(source, int)]
+        if len(columns) == len(sources):
+            values = np.ascontiguousarray(as_matrix(take_columns(self.X, columns)).T, dtype=np.float64).view()
+        else:
+            values = np.array([self._read(source) for source in sources])
         values.flags.writeable = False
         return values
 

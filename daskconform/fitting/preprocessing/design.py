@@ -41,24 +41,18 @@ class DesignRows:
         starts = np.arange(len(self) + 1, dtype=np.int32 if self.codes.size < 2**31 else np.int64) * self.codes.shape[1]
         return sparse.csr_array((np.ones(self.codes.size), self.codes.ravel(), starts), (len(self), self.levels))
 
-    def take(self, rows: np.ndarray | slice) -> "DesignRows":
+    def take(self, rows: np.ndarray) -> "DesignRows":
         """The rows at these positions."""
-        if isinstance(rows, slice):
-            return DesignRows(self.numbers[rows], self.codes[rows], self.levels, self.irregular[rows])
-        numbers = self.numbers.T.take(rows, axis=1).T  # each column is contiguous, and stays so
-        return DesignRows(numbers, self.codes.take(rows, axis=0), self.levels, self.irregular[rows])
+        numbers, codes = self.numbers.take(rows, axis=0), self.codes.take(rows, axis=0)
+        return DesignRows(numbers, codes, self.levels, self.irregular[rows])
 
-    def times(self, weights: np.ndarray) -> np.ndarray:
-        """The design times ``weights`` (design's width x k): rows x k."""
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        """The transpose of the design times ``weights`` (design's width x k): k x rows."""
         d = self.numbers.shape[1]
-        product = self.numbers @ weights[:d]
+        scores = weights[:d].T @ self.numbers.T
         if self.levels:
-            _add_by_code(product, self.codes, np.ascontiguousarray(weights[d:], dtype=np.float64))
-        return product
-
-    def transposed_times(self, values: np.ndarray) -> np.ndarray:
-        """The design's transpose times ``values`` (rows x k): design's width x k."""
-        return np.concatenate([self.numbers.T @ values, self.indicators.T @ values])
+            add_levels(self.codes, np.ascontiguousarray(weights[d:], dtype=np.float64), scores)
+        return scores
 
     def dense(self) -> np.ndarray:
         """Rows x design's width. It is for a small sample."""
@@ -66,26 +60,38 @@ class DesignRows:
 
 
 @kernel()
-def _add_by_code(product: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> None:
+def add_levels(codes: np.ndarray, by_level: np.ndarray, scores: np.ndarray) -> None:
+    """``scores += (indicators @ by_level).T``."""
+    total = np.zeros(len(scores))
     for row in range(len(codes)):
-        for position in range(codes.shape[1]):
-            level = np.uint64(codes[row, position])
-            for k in range(product.shape[1]):
-                product[row, k] += weights[level, k]
+        for column in range(codes.shape[1]):
+            level = np.uint64(codes[row, column])
+            for k in range(len(total)):
+                total[k] += by_level[level, k]
+        for k in range(len(total)):
+            scores[k, row] += total[k]
+            total[k] = 0.0
 
 
 @kernel()
-def _centre(values: np.ndarray, origin: float, out: np.ndarray, mask: np.ndarray, irregular: np.ndarray) -> None:
-    """Write ``values - origin`` to ``out``. Unless ``mask`` is empty, gaps are marked there and become 0."""
-    if len(mask):
-        for row in range(len(values)):
-            gap = values[row] != values[row]
-            mask[row], out[row] = gap, 0.0 if gap else values[row] - origin
-    else:
-        for row in range(len(values)):
-            out[row] = values[row] - origin
-    for row in range(len(values)):
-        irregular[row] |= not abs(out[row]) < np.inf
+def _centre(values: np.ndarray, origins: np.ndarray, masked: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Write ``values.T - origins`` to ``out``, and then masks of the gaps, which become 0, of the columns ``masked``.
+
+    It returns a mask of the rows that are left with a value that is not finite.
+    """
+    irregular, d = np.empty(len(out), dtype=np.bool_), np.uint64(len(origins))
+    for row in range(len(out)):
+        for j in range(d):
+            out[row, j] = values[j, row] - origins[j]
+        for position in range(len(masked)):
+            own = np.uint64(masked[position])
+            value = out[row, own]
+            out[row, own], out[row, d + np.uint64(position)] = value if value == value else 0.0, value != value
+        found = False
+        for j in range(d):
+            found |= not abs(out[row, j]) < np.inf
+        irregular[row] = found
+    return irregular
 
 
 @dataclass(eq=False)
@@ -97,6 +103,7 @@ class Design:
     levels: dict[int, Levels]  # of the table's columns that are encoded
     indicator_of: dict[int, np.ndarray]  # for those that features are affine in: each level's indicator
     refused: dict[int, np.ndarray]  # for each level, and last for a new one: whether a row with it is irregular
+    is_of_all_folds: bool
 
     @classmethod
     def of_folds(cls, by_fold: Sequence[Sequence[Number]], statistics: FoldStatistics) -> list["Design"]:
@@ -133,7 +140,7 @@ class Design:
         for column, codes in statistics.refused:
             if column in refused:
                 refused[column][codes] = True
-        return cls(origins, list(masked), levels, indicator_of, refused)
+        return cls(origins, list(masked), levels, indicator_of, refused, len(by_fold) == len(statistics.sizes))
 
     @property
     def n_numbers(self) -> int:
@@ -147,19 +154,21 @@ class Design:
     def width(self) -> int:
         return self.n_numbers + self.n_levels
 
+    @cached_property
+    def _masked_at(self) -> np.ndarray:
+        number_at = {source: position for position, source in enumerate(self.origins)}
+        return np.array([number_at[source] for source in self.masked], dtype=np.intp)
+
     def rows(self, X: Features) -> DesignRows:
         reader, count = ColumnReader(X, self.levels), X.shape[0]
-        numbers = np.empty((self.n_numbers, count))
-        masks = dict(zip(self.masked, numbers[len(self.origins) :], strict=True))
-        irregular, no_mask = np.zeros(count, dtype=bool), np.empty(0)
-        for values, (source, origin) in zip(numbers, self.origins.items(), strict=False):
-            _centre(reader.source(source), origin, values, masks.get(source, no_mask), irregular)
+        values, numbers = reader.sources(list(self.origins)), np.empty((count, self.n_numbers))
+        irregular = _centre(values, np.fromiter(self.origins.values(), np.float64), self._masked_at, numbers)
         for column, refused in self.refused.items():
             irregular |= refused.take(reader.codes(column))
         codes = np.empty((count, len(self.indicator_of)), dtype=np.int32)
         for position, (column, indicator_of) in enumerate(self.indicator_of.items()):
             codes[:, position] = indicator_of.take(reader.codes(column))
-        return DesignRows(numbers.T, codes, self.n_levels, irregular)
+        return DesignRows(numbers, codes, self.n_levels, irregular)
 
     def affine_map(self, features: Sequence[Number]) -> tuple[sparse.csr_array, np.ndarray]:
         """The matrix (width x features) and offsets that turn the design into these features."""

@@ -2,7 +2,8 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,13 @@ from sklearn.pipeline import Pipeline
 
 from daskconform.data.block import Features, own_copy, take_columns, take_rows
 from daskconform.fitting.models.leaving_out import Held
+from daskconform.fitting.predictions import Index, PredictionBatch
 from daskconform.fitting.preprocessing.columns import Number, Output, columns_behind, row_runs
 from daskconform.fitting.preprocessing.design import Design, DesignRows
+from daskconform.fitting.spec import FitSpec, cause_of
 from daskconform.fitting.transformers import is_placeholder
+
+_DESIGNS_IN_A_BATCH = 4
 
 
 @dataclass(eq=False)
@@ -67,27 +72,34 @@ class FoldFeatures:
         """The table's columns behind the features whose coefficients are not 0."""
         return np.flatnonzero((coef != 0) @ self.reads).tolist()
 
-    def scores(
-        self,
-        X: Features,
-        coef: np.ndarray,
-        intercept: np.ndarray,
-        kept: np.ndarray | None = None,
-        rows: DesignRows | None = None,
-    ) -> np.ndarray:
-        """``coef @ features.T + intercept`` for rows X of the table: k x rows, with ``coef`` k x features.
+    def held_out_rows(self, batch: PredictionBatch, fold: int) -> DesignRows | None:
+        """The design of this fold's rows of a batch; None if they are better read on their own.
 
-        ``kept`` (k x the table's columns) marks what each of the k reads, and ``rows`` is ``design.rows(X)``.
-        Irregular rows go through the steps themselves, which may raise an error or leave a value missing;
-        X is needed for nothing else if ``rows`` is given.
+        Reading a run of a frame once, for all folds, is quicker than picking each fold's rows from it.
         """
-        rows = self.design.rows(X) if rows is None else rows
+        design, span, X = self.design, batch.span, batch.block.X
+        if design not in batch.shared:
+            is_compact = span.stop - span.start <= 2.5 * len(batch.rows) and design.n_numbers <= 4 * X.shape[1]
+            if not (design.is_of_all_folds and is_compact and len(batch.shared) < _DESIGNS_IN_A_BATCH):
+                return None
+            batch.shared[design] = design.rows(take_rows(X, span))
+        rows: DesignRows = batch.shared.pop(design) if fold == batch.folds[-1] else batch.shared[design]
+        return rows.take(batch.rows[batch.segments[fold]] - span.start)
+
+    def scores(
+        self, X: Features, at: Index, rows: DesignRows, coef: np.ndarray, intercept: np.ndarray, kept: np.ndarray | None
+    ) -> np.ndarray:
+        """``coef @ features.T + intercept`` for the rows of X ``at`` these positions, whose design is ``rows``.
+
+        The result is k x rows, with ``coef`` k x features; ``kept`` (k x the table's columns) marks what each of the k
+        reads. Irregular rows go through the steps themselves, which may raise an error or leave a value missing.
+        """
         with np.errstate(invalid="ignore", over="ignore"):
-            values = rows.times(self.matrix @ coef.T).T
+            values = rows.scores(self.matrix @ coef.T)
             values += (intercept + coef @ self.offset)[:, None]
             irregular = np.flatnonzero(rows.irregular)
             for run in row_runs(len(irregular), self.width) if len(irregular) else ():
-                own = take_rows(X, irregular[run])
+                own = take_rows(X, np.r_[at][irregular[run]])
                 if kept is not None and not kept.any(axis=0).all():  # what none of them reads must do no harm
                     own = Held.of(self.sample, np.flatnonzero(~kept.any(axis=0)))(own)
                 features = self.transform(own)
@@ -110,6 +122,15 @@ class FoldFeatures:
         if all(isinstance(name, str) for name in getattr(features, "columns", [None])):
             last.feature_names_in_ = np.array(features.columns, dtype=object)
         return estimator
+
+
+@contextmanager
+def naming_failures(spec: FitSpec, candidate: int, fold: int, X: Features, at: Index) -> Iterator[None]:
+    """Around a prediction of these rows of X, which a step in front may refuse, as for a level that it has not seen."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise spec.failure("The prediction", int(candidate), fold, cause_of(error), take_rows(X, at)) from error
 
 
 @dataclass

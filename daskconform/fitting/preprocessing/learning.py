@@ -67,7 +67,7 @@ def _learn(fitted: FitResults, front: Front) -> FittedFront:
     stage = fitted.run.stage()
     (head,) = stage.gather([stage.add(_first_row, stage.block(fitted.table, 0), weight=0)])
     counted = positions[_to_count(front.steps, take_columns(head, positions))].tolist()
-    statistics.survey(positions[schema.numeric[positions]].tolist(), counted)
+    statistics.summarise(positions[schema.numeric[positions]].tolist(), counted)
     columns: list[Column] = [Number(own) if schema.numeric[own] else Text(own) for own in front.columns]
     inputs = [StepInput(take_columns(sample, positions), columns) for sample in statistics.samples]
     steps, outputs = _fit(front.steps, inputs, statistics)

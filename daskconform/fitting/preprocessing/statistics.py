@@ -81,7 +81,7 @@ def _summaries(reader: ColumnReader, sources: Sequence[Source], sets: Sequence[n
 
 
 @dataclass
-class _Survey:
+class _ColumnStatistics:
     """What one pass finds of the table's own columns, by the sets of `row_sets`."""
 
     summaries: np.ndarray  # sets x fields x columns
@@ -89,7 +89,7 @@ class _Survey:
     samples: list[Features]  # each fit's first training rows
 
     @classmethod
-    def of(cls, block: Block, spec: FitSpec, numbers: Sequence[int], counted: Sequence[int]) -> "_Survey":
+    def of(cls, block: Block, spec: FitSpec, numbers: Sequence[int], counted: Sequence[int]) -> "_ColumnStatistics":
         sets = row_sets(spec.split, block)
         counts = [LevelCounts.of(column_values(block.X, column), sets) for column in counted]
         firsts = [
@@ -100,14 +100,14 @@ class _Survey:
         return cls(_summaries(ColumnReader(block.X, {}), numbers, sets), counts, samples)
 
     @staticmethod
-    def merge(*parts: "_Survey") -> "_Survey":
+    def merge(*parts: "_ColumnStatistics") -> "_ColumnStatistics":
         summaries = np.array([_pooled(np.array(same)) for same in zip(*(own.summaries for own in parts), strict=True)])
         counts = [LevelCounts.merge(*same) for same in zip(*(own.counts for own in parts), strict=True)]
         samples = [
             same[0] if len(same[0]) == SAMPLE_ROWS else take_rows(stack_rows(same), slice(SAMPLE_ROWS))
             for same in zip(*(own.samples for own in parts), strict=True)
         ]
-        return _Survey(summaries, counts, samples)
+        return _ColumnStatistics(summaries, counts, samples)
 
 
 def _training_readers(
@@ -161,14 +161,19 @@ class FoldStatistics:
         self._counts: dict[int, np.ndarray] = {}  # by column: folds x levels
         self._known: list[dict[Source, np.ndarray]] = [{} for _ in self.sizes]
 
-    def survey(self, numbers: Iterable[int], counted: Iterable[int]) -> None:
+    def summarise(self, numbers: Iterable[int], counted: Iterable[int]) -> None:
         """Summarise the table's columns ``numbers``, and count the levels of ``counted``, in one pass."""
         numbers, counted = sorted(set(numbers) - self._known[0].keys()), sorted(set(counted) - self._counts.keys())
         if not (numbers or counted or not self.samples):
             return
         fitted, sets = self._fitted, sets_of_fits(self._fitted.spec.split)
-        job = Reduction(_Survey.of, [fitted.shared_spec, numbers, counted], _Survey.merge, width=self.schema.width)
-        found: _Survey = reduce_table(fitted.run, fitted.table, job)
+        job = Reduction(
+            _ColumnStatistics.of,
+            [fitted.shared_spec, numbers, counted],
+            _ColumnStatistics.merge,
+            width=self.schema.width,
+        )
+        found: _ColumnStatistics = reduce_table(fitted.run, fitted.table, job)
         self.samples = found.samples
         for known, mask in zip(self._known, sets, strict=True):
             known.update(zip(numbers, _pooled(found.summaries[mask]).T, strict=True))
@@ -179,7 +184,7 @@ class FoldStatistics:
 
     def counts(self, fold: int, column: int) -> np.ndarray:
         """How many of the fold's training rows have each level of a column."""
-        self.survey([], [column])
+        self.summarise([], [column])
         return self._counts[column][fold]
 
     def known(self, fold: int, source: Source) -> PresentValues | None:
@@ -189,7 +194,7 @@ class FoldStatistics:
     def summaries(self, by_fold: Sequence[Sequence[Number]]) -> list[PresentValues]:
         """For each fold, the summary of its numbers."""
         sources = [[number.source for number in numbers] for numbers in by_fold]
-        self.survey([source for own in sources for source in own if isinstance(source, int)], [])
+        self.summarise([source for own in sources for source in own if isinstance(source, int)], [])
         outputs = [
             [source for source in own if isinstance(source, Output) and source not in known]
             for own, known in zip(sources, self._known, strict=True)

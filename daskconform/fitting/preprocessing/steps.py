@@ -154,7 +154,7 @@ def _by_level(column: Column, fold: int, statistics: FoldStatistics) -> tuple[in
 def _count_first(inputs: Sequence[StepInput], statistics: FoldStatistics) -> None:
     """One pass for all these columns' levels, rather than one for each."""
     sources = [own.column if isinstance(own, Text) else own.source for fold in inputs for own in fold.columns]
-    statistics.survey([], [source for source in sources if isinstance(source, int)])
+    statistics.summarise([], [source for source in sources if isinstance(source, int)])
 
 
 def _fit_imputers(steps: Sequence[Any], inputs: Sequence[StepInput], statistics: FoldStatistics) -> list[list[Column]]:

@@ -5,7 +5,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from itertools import combinations
+from itertools import combinations, pairwise, starmap
 
 import numpy as np
 
@@ -58,14 +58,19 @@ class Multinomial(Distribution):
         self.null_scores = np.log(shares) - np.log(shares).mean()
         self.null_curvature = float((shares * (1 - shares)).max())
         self._first, self._second = np.array(list(combinations(range(len(shares)), 2))).T
+        starts = np.searchsorted(self._first, range(len(shares))).tolist()
+        self._terms = list(starmap(slice, pairwise(starts)))  # for each class, its pairs with the later ones
 
     def derivatives(self, scores: np.ndarray, y: np.ndarray, anchors: np.ndarray) -> np.ndarray:
         scores -= scores.max(axis=1, keepdims=True)
         np.exp(scores, out=scores)
         scores *= 1 / scores.sum(axis=1, keepdims=True)
         chosen = scores[anchors]
-        scores -= y == np.arange(scores.shape[1])[:, None]
-        return chosen[:, self._first] * chosen[:, self._second]
+        scores[:, y.astype(np.intp), np.arange(len(y))] -= 1
+        curvatures = np.empty((len(anchors), self.n_terms, len(y)))
+        for k, terms in enumerate(self._terms if len(anchors) else ()):
+            np.multiply(chosen[:, k, None], chosen[:, k + 1 :], out=curvatures[:, terms])
+        return curvatures
 
     def hessian(self, grams: np.ndarray) -> np.ndarray:
         classes, width = np.arange(len(self.null_scores)), grams.shape[1]

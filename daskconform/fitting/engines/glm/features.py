@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from daskconform.data.block import Block
-from daskconform.fitting.engines.glm.passes import CODES
+from daskconform.fitting.engines.glm.sums import CODES
 from daskconform.fitting.preprocessing.design import Design
 
 

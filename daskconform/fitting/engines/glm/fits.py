@@ -1,4 +1,4 @@
-"""The fits of the candidates that share their features, from the survey to what the analysis is given."""
+"""The fits of the candidates that share their features, from the overview to what the analysis is given."""
 
 import math
 from collections import defaultdict
@@ -9,11 +9,11 @@ import numpy as np
 
 from daskconform.fitting.engines.glm.features import PlainFeatures, values_in_row
 from daskconform.fitting.engines.glm.fold import Coordinates, FoldProblems, fold_loss
-from daskconform.fitting.engines.glm.passes import FoldLoss
 from daskconform.fitting.engines.glm.predictor import GlmPredictor
 from daskconform.fitting.engines.glm.problem import GlmModel
 from daskconform.fitting.engines.glm.shape import GlmShape
 from daskconform.fitting.engines.glm.solving import GlmSolver
+from daskconform.fitting.engines.glm.sums import FoldLoss
 from daskconform.fitting.engines.linear.engine import missing_error
 from daskconform.fitting.predictions import FitOutput
 from daskconform.fitting.preprocessing.design import Design
@@ -46,12 +46,12 @@ class GlmFits:
         if shape.too_wide and not isinstance(design, PlainFeatures):  # which was checked while planning
             raise Uncovered(shape.too_wide)
         solver = GlmSolver(fitted, design, self.labels, list(features), shape)
-        if not (np.isfinite(solver.survey.low) & np.isfinite(solver.survey.high)).all():
+        if not (np.isfinite(solver.overview.low) & np.isfinite(solver.overview.high)).all():
             if spec.exclude or not isinstance(design, PlainFeatures):
                 raise Uncovered("a training row has a missing or infinite value")
             raise missing_error(fitted.run, fitted.table, design.columns)
         if spec.y_per_fold:
-            for fold, totals in zip(features, solver.survey.totals, strict=True):
+            for fold, totals in zip(features, solver.overview.totals, strict=True):
                 self._y_means.append(FitInfo(fold, 0, y_mean=float(totals[2] / spec.split.train_sizes[fold])))
         for model, candidates in self.candidates.items():
             try:
@@ -62,10 +62,10 @@ class GlmFits:
                 self._solve_model(model, losses, features, solver)
 
     def _losses(self, model: GlmModel, folds: Mapping[int, object], solver: GlmSolver) -> Iterator[FoldLoss]:
-        spec, survey = self.fitted.spec, solver.survey
-        for fold, totals in zip(folds, survey.totals, strict=True):
+        spec, overview = self.fitted.spec, solver.overview
+        for fold, totals in zip(folds, overview.totals, strict=True):
             try:
-                yield fold_loss(model, fold, totals, survey.centre, self.labels)
+                yield fold_loss(model, fold, totals, overview.centre, self.labels)
             except ValueError as error:  # the estimator's own fit would raise one too
                 if spec.exclude:
                     raise Uncovered(f"a fit fails with {cause_of(error)}") from error
@@ -79,12 +79,15 @@ class GlmFits:
         solver: GlmSolver,
     ) -> None:
         spec, distinct = self.fitted.spec, {id(own): own for own in features.values()}
-        coordinates = {key: Coordinates(model, solver.survey, own.matrix, own.offset) for key, own in distinct.items()}
+        coordinates = {
+            key: Coordinates(model, solver.overview, own.matrix, own.offset) for key, own in distinct.items()
+        }
         for _, members in by_panel(self.candidates[model]):
             for run in np.array_split(members, math.ceil(len(members) / solver.shape.candidates_at_once)):
                 kept, penalties = spec.candidates.kept(run, spec.schema.width), self.penalties[run]
+                patience = solver.shape.patience(len(run)) if penalties[:, 1].all() else 0
                 folds = [
-                    FoldProblems(model, loss, coordinates[id(own)], penalties, own.kept(kept))
+                    FoldProblems(model, loss, coordinates[id(own)], penalties, own.kept(kept), patience)
                     for loss, own in zip(losses, features.values(), strict=True)
                 ]
                 solutions = solver.solve(folds, self.store and self.store.within(f"{run[0]}-{losses[0].fold}"))

@@ -8,8 +8,9 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from daskconform.fitting.engines.glm.distributions import Binomial, Multinomial, Normal, Tweedie
 from daskconform.fitting.engines.glm.newton import NewtonFit, choose_anchors
-from daskconform.fitting.engines.glm.passes import FoldLoss, FoldRows, Query, Survey
+from daskconform.fitting.engines.glm.overview import Overview
 from daskconform.fitting.engines.glm.problem import FREE, GlmModel
+from daskconform.fitting.engines.glm.sums import FoldLoss, Query, TrainingRows
 from daskconform.fitting.preprocessing.front import Uncovered
 
 MOST_PASSES = 50
@@ -21,7 +22,7 @@ _WIDEST_DENSE_MAP = 128
 
 
 def fold_loss(model: GlmModel, fold: int, totals: np.ndarray, centre: np.ndarray, labels: np.ndarray) -> FoldLoss:
-    """From the fold's `Survey.totals`. ``labels`` are the table's classes.
+    """From the fold's `Overview.totals`. ``labels`` are the table's classes.
 
     Raises `Uncovered` where y leaves the loss without a minimum, and ValueError where scikit-learn does.
     """
@@ -54,13 +55,15 @@ class Coordinates:
     ``scale``, which bounds the feature's size. Where the intercept is not penalised, it takes up the features' offsets.
     """
 
-    def __init__(self, model: GlmModel, survey: Survey, matrix: sparse.csr_array, offset: np.ndarray) -> None:
-        centre, levels = survey.centre, np.zeros(matrix.shape[0] - len(survey.centre))
+    def __init__(self, model: GlmModel, overview: Overview, matrix: sparse.csr_array, offset: np.ndarray) -> None:
+        centre, levels = overview.centre, np.zeros(matrix.shape[0] - len(overview.centre))
         linear = matrix.toarray() if len(offset) <= _WIDEST_DENSE_MAP else matrix
         shift = offset + np.append(centre, levels) @ linear
         self._in_intercept = shift if model.intercept_scaling == FREE else np.zeros(len(shift))
         shift = shift - self._in_intercept
-        sizes = np.append(np.maximum(survey.high - centre, centre - survey.low), levels + 1) @ abs(linear) + abs(shift)
+        sizes = np.append(np.maximum(overview.high - centre, centre - overview.low), levels + 1) @ abs(linear) + abs(
+            shift
+        )
         sizes[sizes == 0] = 1.0
         self.scale = np.append(model.intercept_scaling or 1.0, sizes)
         # (design columns, scaled coefficients)
@@ -91,6 +94,7 @@ class FoldProblems:
     coordinates: Coordinates
     penalties: np.ndarray  # (candidates, 2): l1 and l2, as in `GlmProblem`
     kept: np.ndarray | None  # (candidates, features)
+    patience: int  # as in `NewtonFit`
 
     @property
     def null(self) -> np.ndarray:
@@ -99,7 +103,7 @@ class FoldProblems:
         null[:, 0] = self.loss.distribution.null_scores * bool(self.model.intercept_scaling)
         return null
 
-    def solve(self, rows: FoldRows, is_sample: bool) -> np.ndarray:
+    def solve(self, rows: TrainingRows, is_sample: bool) -> np.ndarray:
         """The `FoldDescent.solutions` from rows in memory. Those of a sample are rough, and serve as starts."""
         if is_sample and not len(rows.rows):
             return np.full((len(self.penalties), *self.null.shape), np.nan)
@@ -107,7 +111,8 @@ class FoldProblems:
         descent = FoldDescent(self, len(rows.rows), tol=tol, sample_weight=weight)
         with np.errstate(all="ignore"):  # a trial that overflows is rejected by its gradient
             while (query := descent.query()) is not None:
-                descent.advance(*rows.sums(query))
+                rows.add_sums([query], [sums := query.zeros()])
+                descent.advance(*sums)
         return descent.solutions()
 
 
@@ -141,7 +146,10 @@ class FoldDescent:
             np.tile(self._null, (count, 1, 1)) if starts is None else np.where(np.isnan(starts), self._null, starts)
         )
         vectors = starts.reshape(count, -1), *(np.tile(own, outputs) for own in (l1, l2, free))
-        self._fits = [NewtonFit(*own, outputs=outputs, radius=radius) for own in zip(*vectors, strict=True)]
+        patience = problems.patience if radius else 0
+        self._fits = [
+            NewtonFit(*own, outputs=outputs, radius=radius, patience=patience) for own in zip(*vectors, strict=True)
+        ]
         self._running: list[NewtonFit] = []
         self._anchors: dict[int, int] = {}
 
@@ -161,9 +169,11 @@ class FoldDescent:
         return Query(self.problems.loss, self.problems.coordinates.to_design(trials), anchors)
 
     def advance(self, gradients: np.ndarray, grams: np.ndarray) -> None:
-        """Take a step with each running fit."""
+        """Take a step with each running fit. Only the lower triangles of ``grams`` are read."""
         from_design, distribution = self.problems.coordinates.from_design, self.problems.loss.distribution
         gradients = from_design(gradients).reshape(len(gradients), -1) / self._weight
+        if len(grams):
+            grams = np.where(np.tri(grams.shape[-1], dtype=bool), grams, grams.mT)
         hessians = {
             at: (self._running[at].trial, distribution.hessian(from_design(from_design(own).mT)) / self._weight)
             for at, own in zip(sorted(set(self._anchors.values())), grams, strict=True)

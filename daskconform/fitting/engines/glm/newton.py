@@ -23,14 +23,25 @@ class NewtonFit:
     """Minimises ``loss(b) + l1 @ |b| + l2 @ b² / 2`` over the coefficients that ``free`` marks; the others stay 0.
 
     While it is ``running``, give `advance` the loss's gradient at ``trial``. It ends ``converged``, with the answer
-    in ``trial``, or not. All vectors are (outputs * width,). It wants an anchor within ``radius``.
+    in ``trial``, or not. All vectors are (outputs * width,). It wants an anchor within ``radius``, but keeps
+    its first one, however far, until ``patience`` of its steps have been slow.
     """
 
     def __init__(
-        self, start: np.ndarray, l1: np.ndarray, l2: np.ndarray, free: np.ndarray, *, outputs: int, radius: float
+        self,
+        start: np.ndarray,
+        l1: np.ndarray,
+        l2: np.ndarray,
+        free: np.ndarray,
+        *,
+        outputs: int,
+        radius: float,
+        patience: int,
     ) -> None:
         self.trial, self.l1, self.l2, self.free, self.outputs, self.radius = start, l1, l2, free, outputs, radius
-        self.running, self.converged = True, False
+        self.running, self.converged, self.patience = True, False, patience
+        self._least_shrinkage = 0.5 if patience else 0.01  # steps with a far anchor shrink unevenly
+        self._is_rescaled = False  # whether its Hessian no longer is the anchor's, with corrections
         self.anchor: np.ndarray | None = None  # the coefficients at which its Hessian was taken
         self.step_size = 0.0
         self._hessian = np.empty((0, 0))
@@ -39,7 +50,9 @@ class NewtonFit:
 
     @property
     def needs_hessian(self) -> bool:
-        return self.anchor is None or bool(distance(self.trial, self.anchor) > self.radius)
+        if self.anchor is None or self.patience > 0:
+            return self.anchor is None
+        return self._is_rescaled or bool(distance(self.trial, self.anchor) > self.radius)
 
     @property
     def anchor_radius(self) -> float:
@@ -55,7 +68,7 @@ class NewtonFit:
         if anchor is None:
             self._update_hessian(self.trial - self._point, gradient - self._gradient)
         else:
-            self.anchor, self._hessian = anchor[0], self._identified(anchor[1])
+            self.anchor, self._hessian, self._is_rescaled = anchor[0], self._identified(anchor[1]), False
         self._point, self._gradient = self.trial, gradient
         penalised = gradient + self.l2 * self._point
         if (step := self._newton_step(penalised)) is None:
@@ -63,14 +76,16 @@ class NewtonFit:
             return
         size, reach = float(np.abs(step).max()), max(float(np.abs(self._point).max()), 1.0)
         shrinkage = size / self.step_size if self.step_size else 1.0
-        if shrinkage > _SLOW and 0 < self.step_size < self.radius / 2:
+        if self.patience > 0:
+            self.patience -= shrinkage > _SLOW
+        elif shrinkage > _SLOW and 0 < self.step_size < self.radius / 2:
             self.radius /= 4
         self._step = step * min(1.0, (longest_step + reach) / size) if size else step
         self.trial, self.step_size = self._point + self._step, size
         self._l1_change = self.l1 @ (np.abs(self.trial) - np.abs(self._point))
         self._slope = penalised @ self._step + self._l1_change
         # The error that is left after this step is about the size of the next.
-        self.converged = size * min(max(shrinkage, 0.01), 1.0) <= tol * reach
+        self.converged = size * min(max(shrinkage, self._least_shrinkage), 1.0) <= tol * reach
         self.running = not self.converged
 
     def _overshot(self, gradient: np.ndarray) -> bool:
@@ -81,7 +96,8 @@ class NewtonFit:
         share = min(max(self._slope / (self._slope - slope), 0.2), 0.7) if math.isfinite(slope) else 0.1
         self._step, self._slope, self._l1_change = share * self._step, share * self._slope, share * self._l1_change
         self.trial, self.step_size = self._point + self._step, 0.0
-        self.radius /= 2
+        self.radius /= 1 if self.patience > 0 else 2
+        self.patience -= 2
         return True
 
     def _identified(self, hessian: np.ndarray) -> np.ndarray:
@@ -101,6 +117,11 @@ class NewtonFit:
         """The BFGS update, unless the step lay where the loss is flat."""
         expected = self._hessian @ step
         if min(step @ change, step @ expected) > _DAMPING * (self._hessian.diagonal() @ step**2):
+            if self.patience > 0:  # far from the anchor all curvatures have changed, by less than along the step
+                scale = math.sqrt(min(max((step @ change) / (step @ expected), 0.25), 4.0))
+                self._hessian *= scale
+                expected *= scale
+                self._is_rescaled = True
             for vector, sign in (change, 1), (expected, -1):
                 blas.dger(sign / (step @ vector), vector, vector, a=self._hessian.T, overwrite_a=True)
 

@@ -11,8 +11,8 @@ from scipy.special import softmax
 from daskconform.data.block import Block, take_rows
 from daskconform.data.types import Estimator
 from daskconform.fitting.engines.glm.features import PlainFeatures
-from daskconform.fitting.predictions import Index, Predictor
-from daskconform.fitting.preprocessing.features import FoldFeatures
+from daskconform.fitting.predictions import Index, PredictionBatch, Predictor
+from daskconform.fitting.preprocessing.features import FoldFeatures, naming_failures
 from daskconform.fitting.responses import Labels, ProbabilityLoss, TrueProbability
 from daskconform.fitting.spec import FitInfo, FitSpec, cause_of
 
@@ -43,8 +43,16 @@ class GlmPredictor(Predictor):
         return replace(self, **chosen)
 
     def fill(self, spec: FitSpec, block: Block, rows: Index, folds: range, where: Index, out: np.ndarray) -> None:
+        out[self.fold - folds.start, where] = self._predict(spec, block, rows)
+
+    def fill_held_out(self, spec: FitSpec, batch: PredictionBatch, where: Index) -> None:
+        if (own := batch.segments.get(self.fold)) is not None:
+            batch.values[where, own] = self._predict(spec, batch.block, batch.rows[own], batch)
+
+    def _predict(self, spec: FitSpec, block: Block, rows: Index, batch: PredictionBatch | None = None) -> np.ndarray:
+        """``batch`` is given where these are the fold's rows of it."""
         with np.errstate(all="ignore"):  # the reader names a row whose prediction is not finite
-            scores = self._scores(spec, block, rows)
+            scores = self._scores(spec, block, rows, batch)
             spoilt = None if np.isfinite(scores).all() else ~np.isfinite(scores).all(axis=1)
             if self.classes is None:
                 values = np.exp(scores[:, 0]) if self.log_link else scores[:, 0]
@@ -52,20 +60,19 @@ class GlmPredictor(Predictor):
                 values = self._read(spec, scores, None if block.y is None else block.y[rows])
         if spoilt is not None:
             values[spoilt] = np.nan
-        out[self.fold - folds.start, where] = values
+        return values
 
-    def _scores(self, spec: FitSpec, block: Block, rows: Index) -> np.ndarray:
+    def _scores(self, spec: FitSpec, block: Block, rows: Index, batch: PredictionBatch | None) -> np.ndarray:
         """(candidates, outputs, rows)."""
         count, outputs, width = self.coef.shape
         kept = spec.candidates.kept(self.candidates.repeat(outputs), spec.schema.width)
         fits = self.coef.reshape(count * outputs, width), self.intercept.ravel(), kept
         if isinstance(self.features, PlainFeatures):
             return self.features.scores(block.matrix(self.features.columns)[rows], *fits).reshape(count, outputs, -1)
-        X = take_rows(block.X, rows)
-        try:
-            return self.features.scores(X, *fits).reshape(count, outputs, -1)
-        except (ValueError, TypeError) as error:  # from a step in front, as for a level that it has not seen
-            raise spec.failure("The prediction", int(self.candidates[0]), self.fold, cause_of(error), X) from error
+        with naming_failures(spec, self.candidates[0], self.fold, block.X, rows):
+            if batch is None or (read := self.features.held_out_rows(batch, self.fold)) is None:
+                read = self.features.design.rows(take_rows(block.X, rows))
+            return self.features.scores(block.X, rows, read, *fits).reshape(count, outputs, -1)
 
     def _read(self, spec: FitSpec, scores: np.ndarray, y: np.ndarray | None) -> np.ndarray:
         """What the spec's response reads from each classifier. The commonest are done for all of them at once."""

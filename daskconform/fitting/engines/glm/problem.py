@@ -1,13 +1,23 @@
 """Which estimators the GLM engine solves, and the objective that each stands for."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegressor, TweedieRegressor
+
+from daskconform.fitting.engines.linear.parameter_checks import (
+    HUGE,
+    Check,
+    among,
+    flag,
+    integer,
+    number,
+    optional,
+    seed,
+)
 
 FREE = math.inf
 """The ``intercept_scaling`` of an intercept that is not penalised."""
@@ -79,59 +89,38 @@ def _logistic(params: Mapping[str, Any], n_classes: int) -> GlmProblem | str:
     return GlmProblem(model, strength * ratio, strength * (1 - ratio))
 
 
-_Check = Callable[[Any], bool]
-_TINY, _HUGE = math.ulp(0), float(np.finfo(float).max)
-
-
-def _flag(value: object) -> bool:
-    return isinstance(value, bool | np.bool_)
-
-
-def _number(least: float, most: float = _HUGE, kind: type = Real) -> _Check:
-    return lambda value: isinstance(value, kind) and least <= float(value) <= most  # type: ignore[arg-type]
-
-
-def _among(*options: str | None) -> _Check:
-    return lambda value: isinstance(value, str | None) and value in options
-
-
-def _optional(check: _Check) -> _Check:
-    return lambda value: value is None or check(value)
+_TINY = math.ulp(0)
 
 
 def _class_weight(value: object) -> bool:
-    return all(map(_number(0), value.values())) if isinstance(value, dict) else _among(None, "balanced")(value)
-
-
-def _seed(value: object) -> bool:
-    return isinstance(value, np.random.RandomState) or _number(0, 2**32 - 1, Integral)(value)
+    return all(map(number(0), value.values())) if isinstance(value, dict) else among(None, "balanced")(value)
 
 
 # A tolerance above scikit-learn's default, or fewer iterations, is taken as a wish to stop early.
-_SHARED: dict[str, _Check] = {
-    "fit_intercept": _flag,
-    "max_iter": _number(100, kind=Integral),
-    "warm_start": _flag,
-    "verbose": lambda value: _flag(value) or _number(0, kind=Integral)(value),
+_SHARED: dict[str, Check] = {
+    "fit_intercept": flag,
+    "max_iter": integer(100),
+    "warm_start": flag,
+    "verbose": lambda value: flag(value) or integer(0)(value),
 }
-_REGRESSION = _SHARED | {"alpha": _number(0), "tol": _number(_TINY, 1e-4), "solver": _among("lbfgs", "newton-cholesky")}
+_REGRESSION = _SHARED | {"alpha": number(0), "tol": number(_TINY, 1e-4), "solver": among("lbfgs", "newton-cholesky")}
 # For each class, every parameter that it may have, with the values that are covered.
-_COVERED: dict[type, dict[str, _Check]] = {
+_COVERED: dict[type, dict[str, Check]] = {
     PoissonRegressor: _REGRESSION,
     GammaRegressor: _REGRESSION,
-    TweedieRegressor: _REGRESSION | {"power": _number(-_HUGE), "link": _among("auto", "identity", "log")},
+    TweedieRegressor: _REGRESSION | {"power": number(-HUGE), "link": among("auto", "identity", "log")},
     LogisticRegression: {
         **_SHARED,
-        "tol": _number(0, 1e-4),
-        "penalty": _among("deprecated", "l1", "l2", "elasticnet", None),
-        "C": _number(1 / _HUGE, math.inf),
-        "l1_ratio": _optional(_number(0, 1)),
-        "dual": _flag,
-        "intercept_scaling": _number(_TINY),
+        "tol": number(0, 1e-4),
+        "penalty": among("deprecated", "l1", "l2", "elasticnet", None),
+        "C": number(1 / HUGE, math.inf),
+        "l1_ratio": optional(number(0, 1)),
+        "dual": flag,
+        "intercept_scaling": number(_TINY),
         "class_weight": _class_weight,
-        "random_state": _optional(_seed),
-        "solver": _among("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
-        "n_jobs": _optional(_number(-_HUGE, kind=Integral)),
-        "multi_class": _among("deprecated", "auto"),
+        "random_state": seed,
+        "solver": among("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
+        "n_jobs": optional(integer()),
+        "multi_class": among("deprecated", "auto"),
     },
 }

@@ -19,6 +19,9 @@ _SAMPLE_VALUES = 2**22
 _HESSIAN_BYTES = 64 * 2**20  # of the candidates that are solved together on one fold
 _WORTH_A_TASK = 2**24  # in fits x rows x coefficients
 _USUAL_PASSES = 5
+_PATIENCE = 8
+_VALUES_FOR_PATIENCE = 40  # in a row, for each candidate: then a Hessian costs as much as several passes
+_QUICK_PASS = 2**26  # values
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,14 @@ class GlmShape:
 
     rows: int  # that some fit trains on
     values: int  # in an encoded row
+    outputs: int  # linear predictors of a row
     coefficients: int  # of one fit on the design, with the intercepts
 
     @classmethod
     def of(cls, spec: FitSpec, n_classes: int, values: int, width: int) -> "GlmShape":
         """For a design of ``width`` numbers and indicators."""
-        return cls(max(spec.split.n_used, 1), max(values, 1), (n_classes if n_classes > 2 else 1) * (width + 1))
+        outputs = n_classes if n_classes > 2 else 1
+        return cls(max(spec.split.n_used, 1), max(values, 1), outputs, outputs * (width + 1))
 
     @property
     def too_wide(self) -> str | None:
@@ -40,7 +45,8 @@ class GlmShape:
         count = self.coefficients
         if count > MAX_COEFFICIENTS:
             return f"it has {count:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}"
-        if count > _ALWAYS_QUICKER and self.rows < count**2 / 2 and self.rows * self.values < _EASILY_REFITTED:
+        enough = count**2 / (8 if 4 * self.values * self.outputs < count else 2)  # indicators are cheap to sum
+        if count > _ALWAYS_QUICKER and self.rows < enough and self.rows * self.values < _EASILY_REFITTED:
             return f"its own solver is quicker for {count:,} coefficients on so few rows"
         return None
 
@@ -55,6 +61,11 @@ class GlmShape:
             return self.rows
         rows = min(max(self.rows // 16, 30 * self.coefficients), _SAMPLE_VALUES // self.values)
         return rows if 10 * self.coefficients <= rows <= self.rows // 3 else 0
+
+    def patience(self, candidates: int) -> int:
+        """For a `NewtonFit` that has an L2 penalty. A few wide fits on a modest table trade Hessians for passes."""
+        is_wide = self.values * max((self.outputs - 1) / 2, 1) >= _VALUES_FOR_PATIENCE * candidates
+        return _PATIENCE if is_wide and self.rows * self.values <= _QUICK_PASS else 0
 
     @property
     def hessian_bytes(self) -> int:
@@ -80,10 +91,10 @@ class GlmShape:
         return 16 * self.sample_rows * self.values + (3 * candidates + 2) * self.hessian_bytes
 
     def cost(self, table: Table, folds: int, candidates: int, resources: Resources) -> Cost:
-        """Of solving some candidates that differ only in their penalties and columns, after the survey."""
+        """Of solving some candidates that differ only in their penalties and columns, after the overview."""
         count = min(candidates, self.candidates_at_once)
         runs, together = math.ceil(candidates / count), min(self.folds_at_once(count, resources), folds)
-        passes = 0 if self.is_small else _USUAL_PASSES * runs * math.ceil(folds / together)
+        passes = 0 if self.is_small else (_USUAL_PASSES + self.patience(count)) * runs * math.ceil(folds / together)
         in_a_pass = 3 * table.block_bytes + together * count * self.hessian_bytes if passes else 0
         what = f"The glm engine keeps Hessians of {self.coefficients:,} coefficients"
         return Cost(

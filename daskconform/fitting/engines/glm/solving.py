@@ -12,8 +12,9 @@ from daskconform.data.block import Block
 from daskconform.data.table import HeldTable
 from daskconform.fitting.engines.glm.features import PlainFeatures, encode, values_in_row
 from daskconform.fitting.engines.glm.fold import FoldDescent, FoldProblems
-from daskconform.fitting.engines.glm.passes import FoldRows, Survey, block_sums
+from daskconform.fitting.engines.glm.overview import Overview
 from daskconform.fitting.engines.glm.shape import GlmShape
+from daskconform.fitting.engines.glm.sums import TrainingRows, block_sums
 from daskconform.fitting.preprocessing.design import Design
 from daskconform.fitting.results import FitResults
 from daskconform.fitting.spec import FitSpec
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 
 class GlmSolver:
-    """One design's encoded rows, and their ``survey`` for these folds. Making it costs a pass."""
+    """One design's encoded rows, and their ``overview`` for these folds. Making it costs a pass."""
 
     def __init__(
         self, fitted: FitResults, design: Design | PlainFeatures, labels: np.ndarray, folds: list[int], shape: GlmShape
@@ -42,15 +43,15 @@ class GlmSolver:
                 schema=table.schema, bounds=table.bounds, nbytes=nbytes, target=table.target, held=held
             )
             self._encoding = []
-        job = Reduction(Survey.of, [self.spec, folds, len(labels), shape.sample_rows / shape.rows], Survey.merge)
-        (self._survey,) = reduce_all(run, self.table, [self._on_encoded(job)])
+        job = Reduction(Overview.of, [self.spec, folds, len(labels), shape.sample_rows / shape.rows], Overview.merge)
+        (self._overview,) = reduce_all(run, self.table, [self._on_encoded(job)])
         stage = run.stage()
-        self.survey: Survey = stage.gather([stage.add(_without_sample, self._survey, weight=0)])[0]
+        self.overview: Overview = stage.gather([stage.add(_without_sample, self._overview, weight=0)])[0]
 
     def solve(self, folds: Sequence[FoldProblems], store: Checkpoints | None) -> list[np.ndarray]:
         """For each fold, the `FoldDescent.solutions` of the same candidates."""
         found: Sequence[np.ndarray | None] = [None] * len(folds)
-        if self.shape.sample_rows:
+        if self.shape.is_small or (self.shape.sample_rows and not folds[0].patience):
             found = self._solve_gathered(folds, store)
             if self.shape.is_small:
                 return found
@@ -66,7 +67,7 @@ class GlmSolver:
     def _solve_gathered(self, folds: Sequence[FoldProblems], store: Checkpoints | None) -> list[np.ndarray]:
         stage, count, tasks = self.run.stage(unit="fits"), len(folds[0].penalties), []
         for own in self.shape.fold_runs(len(folds), count):
-            arguments = self._survey, self.spec, self.run.share(folds[own]), not self.shape.is_small
+            arguments = self._overview, self.spec, self.run.share(folds[own]), not self.shape.is_small
             weight, nbytes = count * len(folds[own]), self.shape.gathered_bytes(count)
             tasks.append(stage.add(_solve_folds, *arguments, store, str(own.start), weight=weight, nbytes=nbytes))
         return [solutions for part in stage.gather(tasks) for solutions in part]
@@ -119,20 +120,26 @@ def _encode_and_reduce(
     return reduce(combine, (function(encode(rows, design, labels), *arguments) for rows in runs))
 
 
-def _without_sample(survey: Survey) -> Survey:
-    return replace(survey, sample=None)
+def _without_sample(overview: Overview) -> Overview:
+    return replace(overview, sample=None)
 
 
 def _solve_folds(
-    survey: Survey, spec: FitSpec, folds: Sequence[FoldProblems], is_sample: bool, store: Checkpoints | None, name: str
+    overview: Overview,
+    spec: FitSpec,
+    folds: Sequence[FoldProblems],
+    is_sample: bool,
+    store: Checkpoints | None,
+    name: str,
 ) -> list[np.ndarray]:
     if store is not None and (saved := store.named(name)) is not None:
         return _as_list(store.load(saved.files[0]))
-    assert survey.sample is not None
+    assert overview.sample is not None
     solutions = []
     for problems in folds:
         stop_if_cancelled()
-        solutions.append(problems.solve(FoldRows(survey.sample, spec, problems.loss), is_sample))
+        rows = spec.split.train_rows(overview.sample, problems.loss.fold)
+        solutions.append(problems.solve(TrainingRows(overview.sample, spec, problems.loss, rows), is_sample))
     if store is not None:
         store.commit(Checkpoint([store.write(_as_arrays(solutions), 0, 0)]), name)
     return solutions

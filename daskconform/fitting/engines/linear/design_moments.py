@@ -41,10 +41,11 @@ class DesignMoments:
         weights = np.ones(len(rows)) if weights is None else weights[rows].astype(np.float64)
         upper = np.zeros((levels, levels) if levels <= _DENSE_LEVELS else (0, 0))
         y = (y[rows] - numbers.mean[-1]) - numbers.mean_error[-1]
-        _add_by_level(design.numbers.T, y, design.codes, rows, weights, numbers.mean, sums, upper)
+        own = design.take(rows)
+        _add_by_level(own.numbers, y, own.codes, weights, numbers.mean, sums, upper)
         if len(upper):
             return cls(numbers, sparse.csr_array(upper + np.triu(upper, 1).T), sums)
-        indicators = design.indicators[rows]
+        indicators = own.indicators
         return cls(numbers, (indicators.T @ (sparse.diags_array(weights) @ indicators)).tocsr(), sums)
 
     @classmethod
@@ -107,20 +108,19 @@ def _add_by_level(
     numbers: np.ndarray,
     y: np.ndarray,
     codes: np.ndarray,
-    rows: np.ndarray,
     weights: np.ndarray,
     mean: np.ndarray,
     sums: np.ndarray,
     upper: np.ndarray,
 ) -> None:
-    """``numbers`` is d x rows. A row's codes ascend, so its pairs fall in ``upper``, unless that is empty."""
-    d, encoded = len(numbers), codes.shape[1]
+    """A row's codes ascend, so its pairs fall in ``upper``, unless that is empty."""
+    d, encoded = numbers.shape[1], codes.shape[1]
     centred = np.empty(d + 1)
-    for i in range(len(rows)):
-        row, weight = np.uint64(rows[i]), weights[i]
+    for row in range(len(codes)):
+        weight = weights[row]
         for j in range(d):
-            centred[j] = weight * (numbers[j, row] - mean[j])
-        centred[d] = weight * y[i]
+            centred[j] = weight * (numbers[row, j] - mean[j])
+        centred[d] = weight * y[row]
         for a in range(encoded):
             level = np.uint64(codes[row, a])
             for j in range(d + 1):

@@ -1,7 +1,7 @@
 """The linear engine behind a Pipeline's imputers, scalers and encoders."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from daskconform.data.block import Block, Features, take_rows
+from daskconform.data.block import Block, take_rows
 from daskconform.fitting.engines.base import Engine
 from daskconform.fitting.engines.linear.design_moments import DesignMoments, pack, unpack
 from daskconform.fitting.engines.linear.engine import require_weight, takes_weights, why_not_from_moments
@@ -20,12 +20,12 @@ from daskconform.fitting.engines.linear.solve import SOLVE_COPIES, solve
 from daskconform.fitting.predictions import FitOutput, Index, PredictionBatch, Predictor
 from daskconform.fitting.preprocessing.columns import row_runs
 from daskconform.fitting.preprocessing.design import Design
-from daskconform.fitting.preprocessing.features import FittedFront, FoldFeatures
+from daskconform.fitting.preprocessing.features import FittedFront, FoldFeatures, naming_failures
 from daskconform.fitting.preprocessing.front import Front, Uncovered, pipeline_groups
 from daskconform.fitting.preprocessing.learning import learn_front, learning_cost
 from daskconform.fitting.preprocessing.training_sets import row_sets, sets_of_fits
 from daskconform.fitting.results import FitJob, FitResults, by_panel
-from daskconform.fitting.spec import FitInfo, FitSpec, cause_of
+from daskconform.fitting.spec import FitInfo, FitSpec
 from daskconform.runtime.costs import Cost
 from daskconform.runtime.executor import Ref
 from daskconform.runtime.reduction import Reduction, Saving, reduce_all
@@ -226,37 +226,26 @@ class PipelinePredictor(Predictor):
         return replace(self, candidates=self.candidates[wanted], fits=fits)
 
     def fill(self, spec: FitSpec, block: Block, rows: Index, folds: range, where: Index, out: np.ndarray) -> None:
-        X = take_rows(block.X, rows)
+        X, kept = take_rows(block.X, rows), spec.candidates.kept(self.candidates, spec.schema.width)
         for run in row_runs(X.shape[0], self.front.folds[0].design.n_numbers):
-            for fold, values in self._predict(spec, take_rows(X, run), dict.fromkeys(folds, slice(None))):
-                out[fold - folds.start, where, run] = values
+            own, design = take_rows(X, run), None
+            for fold in folds:
+                features = self.front.folds[fold]
+                with naming_failures(spec, self.candidates[0], fold, X, run):
+                    if features.design is not design:
+                        design, read = features.design, features.design.rows(own)
+                    scores = features.scores(own, slice(0, len(read)), read, *self.fits[fold], kept)
+                out[fold - folds.start, where, run] = scores
 
     def fill_held_out(self, spec: FitSpec, batch: PredictionBatch, where: Index) -> None:
-        first, stop = int(batch.rows.min()), int(batch.rows.max()) + 1
-        is_narrow = self.front.folds[0].design.n_numbers <= 4 * spec.schema.width
-        if stop - first > 2.5 * len(batch.rows) or len(self.front.by_design()) > 1 or not is_narrow:
-            super().fill_held_out(spec, batch, where)
-            return
-        # Reading a run of a frame once is quicker than picking each fold's rows from it.
-        rows = {fold: batch.rows[own] - first for fold, own in batch.segments.items()}
-        for fold, values in self._predict(spec, take_rows(batch.block.X, slice(first, stop)), rows):
-            batch.values[where, batch.segments[fold]] = values
-
-    def _predict(self, spec: FitSpec, X: Features, rows: Mapping[int, Index]) -> Iterator[tuple[int, np.ndarray]]:
-        """Each fold, with its predictions of its own ``rows`` of X: candidates x rows."""
-        kept, design = spec.candidates.kept(self.candidates, spec.schema.width), None
-        for fold, own in rows.items():
-            features = self.front.folds[fold]
-            try:
-                if features.design is not design:
-                    design, read = features.design, features.design.rows(X)
-                taken = read.take(own)
-                values = features.scores(
-                    take_rows(X, own) if taken.irregular.any() else None, *self.fits[fold], kept, taken
-                )
-            except (TypeError, ValueError) as error:
-                raise spec.failure("The prediction", int(self.candidates[0]), fold, cause_of(error), X) from error
-            yield fold, values
+        X, kept = batch.block.X, spec.candidates.kept(self.candidates, spec.schema.width)
+        for fold, own in batch.segments.items():
+            features, at = self.front.folds[fold], batch.rows[own]
+            with naming_failures(spec, self.candidates[0], fold, X, at):
+                if (read := features.held_out_rows(batch, fold)) is not None:
+                    batch.values[where, own] = features.scores(X, at, read, *self.fits[fold], kept)
+                    continue
+            self.fill(spec, batch.block, at, range(fold, fold + 1), where, batch.values[None, :, own])
 
     def estimator(self, spec: FitSpec, candidate: int, fold: int) -> Pipeline:
         """The candidate's Pipeline. It takes all the front's columns, with coefficients of 0 for any left out."""

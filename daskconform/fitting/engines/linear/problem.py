@@ -1,7 +1,6 @@
 """Which estimators the linear engine computes exactly, and what it needs to know of them."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
@@ -13,6 +12,7 @@ from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
+from daskconform.fitting.engines.linear.parameter_checks import Check, among, flag, integer, number, optional, seed
 from daskconform.fitting.transformers import is_well_formed
 from daskconform.learners.stepwise import ForwardStepwise
 from daskconform.stats.rounding import tolerance
@@ -50,67 +50,36 @@ class LinearProblem:
         return not self.sparse
 
 
-Check = Callable[[Any], bool]
-_INTEGERS = (int, np.integer)
-_REALS = (float, int, np.floating, np.integer)
 _LEAST_CUTOFF = tolerance()
 _HONOURS_TOL = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)  # of LinearRegression on dense rows
 
 
-def _flag(value: Any) -> bool:
-    return isinstance(value, (bool, np.bool_))
-
-
-def _off(value: Any) -> bool:
-    return _flag(value) and not value
-
-
-def _up_to(most: float) -> Check:
-    return lambda value: isinstance(value, _REALS) and bool(0 <= value <= most) and math.isfinite(value)
-
-
-def _at_least(least: float) -> Check:
-    return lambda value: isinstance(value, _INTEGERS) and not _flag(value) and bool(value >= least)
-
-
-def _optional(check: Check) -> Check:
-    return lambda value: value is None or check(value)
-
-
-def _among(*options: str) -> Check:
-    return lambda value: isinstance(value, str) and value in options
-
-
-def _seed(value: Any) -> bool:
-    return isinstance(value, np.random.RandomState) or (_at_least(0)(value) and value < 2**32)
-
-
-_SHARED: dict[str, Check] = {"fit_intercept": _flag, "copy_X": _flag, "positive": _off}
-_PENALISED: dict[str, Check] = {**_SHARED, "alpha": _up_to(math.inf), "random_state": _optional(_seed)}
+_SHARED: dict[str, Check] = {"fit_intercept": flag, "copy_X": flag, "positive": lambda value: flag(value) and not value}
+_PENALISED: dict[str, Check] = {**_SHARED, "alpha": number(0), "random_state": seed}
 _LASSO: dict[str, Check] = {
     **_PENALISED,
-    "precompute": _flag,
-    "max_iter": _at_least(1000),
-    "tol": _up_to(1e-4),
-    "warm_start": _flag,
-    "selection": _among("cyclic", "random"),
+    "precompute": flag,
+    "max_iter": integer(1000),
+    "tol": number(0, 1e-4),
+    "warm_start": flag,
+    "selection": among("cyclic", "random"),
 }
 # For each class, every parameter that it may have, with the values that are covered.
 _COVERED: dict[type, dict[str, Check]] = {
-    LinearRegression: {**_SHARED, "tol": _up_to(1e-6), "n_jobs": _optional(_at_least(-math.inf))},
+    LinearRegression: {**_SHARED, "tol": number(0, 1e-6), "n_jobs": optional(integer())},
     Ridge: {
         **_PENALISED,
-        "solver": _among("auto", "cholesky", "svd"),
-        "max_iter": _optional(_at_least(1)),  # the direct solvers ignore this and tol
-        "tol": _up_to(math.inf),
+        "solver": among("auto", "cholesky", "svd"),
+        "max_iter": optional(integer(1)),  # the direct solvers ignore this and tol
+        "tol": number(0),
     },
     Lasso: _LASSO,
-    ElasticNet: {**_LASSO, "l1_ratio": _up_to(1)},
-    ForwardStepwise: {"n_steps": _at_least(0)},
-    StandardScaler: {"copy": _flag, "with_mean": _flag, "with_std": _flag},
+    ElasticNet: {**_LASSO, "l1_ratio": number(0, 1)},
+    ForwardStepwise: {"n_steps": integer(0)},
+    StandardScaler: {"copy": flag, "with_mean": flag, "with_std": flag},
     Pipeline: {
         "memory": lambda value: value is None or isinstance(value, str),
-        "verbose": _flag,
+        "verbose": flag,
         "transform_input": lambda value: value is None or (isinstance(value, tuple) and value == ("X_val",)),
     },
 }

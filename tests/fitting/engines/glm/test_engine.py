@@ -89,6 +89,12 @@ def test_a_class_that_a_fold_lacks(target, loss):
     assert_same_cvc([logistic(), logistic(class_weight="balanced")], X, y, loss=loss)
 
 
+def test_folds_with_other_classes_share_no_sums(by_passes):
+    X, y = table(3)
+    y[0] = "A"
+    assert_same_cvc([logistic(), logistic(class_weight="balanced")], X, y, sample_weight=1 + np.arange(len(y)) % 3)
+
+
 def test_forward_folds_and_sampled_rows(either_way):
     assert_same_cvc([logistic()], *table(2, 900), cv=TimeSeriesSplit(3))
     assert_same_cvc([logistic()], *table(2, 900), max_train_rows=100)

@@ -1,11 +1,21 @@
 """The GLM engine on any chunks and scheduler, in bounded memory, and from a store."""
 
+from functools import partial
+
 import dask
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import daskconform as dc
 from daskconform.fitting.engines.glm import solving
+from daskconform.fitting.engines.linear import pipelines
 from tests.fitting.engines.glm.cases import logistic, table
 from tests.helpers import assert_same_numbers, in_chunks
 
@@ -40,22 +50,36 @@ def test_a_cluster_changes_nothing(client):
         assert_same_numbers(result, select(), 1e-11, 1e-11)
 
 
-def test_it_resumes_from_the_passes_that_it_finished(synchronous, store, monkeypatch):
-    calls, block_sums, limit = [], solving.block_sums, [np.inf]
+def select_pipelines(last, **options):
+    rows = pd.DataFrame({"a": np.where(X[:, 3] > 1, np.nan, X[:, 0]), "town": X[:, 1].round().astype(str), "y": Y})
+    front = make_column_transformer((SimpleImputer(), ["a"]), (OneHotEncoder(handle_unknown="ignore"), ["town"]))
+    return dc.cvc([make_pipeline(front, last)], dd.from_pandas(rows, 3), "y", cv=3, random_state=0, **options)
+
+
+@pytest.mark.parametrize(
+    ("run", "module", "name", "finished"),
+    [
+        (partial(select, [1000] * 3), solving, "block_sums", 6),
+        (partial(select_pipelines, logistic()), solving, "block_sums", 6),
+        (partial(select_pipelines, Ridge()), pipelines, "_block_moments", 2),
+    ],
+)
+def test_it_resumes_from_the_blocks_that_it_finished(synchronous, store, monkeypatch, run, module, name, finished):
+    calls, function, limit = [], getattr(module, name), [np.inf]
 
     def counted(*arguments):
         if len(calls) == limit[0]:
             raise KeyboardInterrupt
         calls.append(1)
-        return block_sums(*arguments)
+        return function(*arguments)
 
-    monkeypatch.setattr(solving, "block_sums", counted)
-    expected, needed = select([1000] * 3), len(calls)
+    monkeypatch.setattr(module, name, counted)
+    expected, needed = run(), len(calls)
     assert needed <= 3 * 8
     calls.clear()
-    limit[0] = 6
+    limit[0] = finished
     with pytest.raises(KeyboardInterrupt):
-        select([1000] * 3, store=store)
+        run(store=store)
     limit[0] = np.inf
-    assert_same_numbers(select([1000] * 3, store=store), expected, 1e-11, 1e-11)
+    assert_same_numbers(run(store=store), expected, 1e-11, 1e-11)
     assert len(calls) == needed
