@@ -30,15 +30,15 @@ def plot_sets(result: xr.Dataset, ax: AxesLike = None, y: VectorLike | None = No
     parts, note = facets(sample.result, "alpha")
     canvas = Canvas(ax, len(parts), height=min(2.2 + 0.25 * len(labels), 8), columns=1)
     for panel, (title, part) in zip(canvas.axes, parts.items(), strict=True):
-        member, p = (part[field].transpose("label", "row").values for field in ("in_set", "p_value"))
+        member = part.in_set.transpose("label", "row").values
         predicted, places = labels.get_indexer(part.prediction.values), np.arange(member.shape[1])
         if sample.total <= MOST_NAMED:
             order = places
             name_ticks(panel.xaxis, places, labels_of(part, "row"))
             panel.set_xlabel("Row")
         else:
-            order = np.lexsort((-p[predicted, places], predicted))
-            panel.set(xticks=[], xlabel="Rows by predicted label, the surest first")
+            order = np.lexsort((member.sum(axis=0), predicted))
+            panel.set(xticks=[], xlabel="Rows by predicted label, the smallest sets first")
         cells = member * (1 + (np.arange(len(labels))[:, None] == predicted))
         edges = np.arange(len(places) + 1) - 0.5, np.arange(len(labels) + 1) - 0.5
         colours = ListedColormap(["w", MEMBER, BLUE])

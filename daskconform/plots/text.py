@@ -128,6 +128,8 @@ def score_note(result: xr.Dataset) -> str:
     score, by = result.attrs.get("score"), result.attrs.get("by")
     words = "" if score is None else SCORES.get(score, f"Score: {name(score)}")
     words += SCALES.get(result.attrs.get("scale", ""), "")
+    if words and (delta := result.attrs.get("delta")) is not None:
+        words += f"; covers with probability {1 - delta:.6g}"
     return words if by is None or not words else f"{words}; calibrated by {name(by)}"
 
 

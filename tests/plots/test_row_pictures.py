@@ -206,3 +206,13 @@ def test_a_forecast_of_one_step_has_a_named_bar_for_each_series(segments):
     (ax,) = dc.plot(result, y=values).axes
     assert ([label.get_text() for label in ax.get_xticklabels()], ax.get_xlabel()) == (cities, "Series, at 2015-07-01")
     np.testing.assert_allclose(segments(ax).mean(axis=1).T, [values, values])
+
+
+def test_adaptive_sets_are_in_order_of_size_and_delta_is_named(rows, legend):
+    X, y = rows[0], np.digitize(rows[1], [-1, 1])
+    result = dc.conformal_sets(LogisticRegression(), X, y, X[:100], score="aps", delta=0.05, random_state=0)
+    figure = dc.plot(result)
+    sizes = (figure.axes[0].collections[0].get_array() > 0).sum(axis=0)
+    expected = sorted(zip(result.prediction.values, result.in_set.values.sum(axis=1), strict=True))
+    assert sizes.tolist() == [size for _, size in expected]
+    assert legend(figure)[0] == "Adaptive sets (APS); covers with probability 0.95"
