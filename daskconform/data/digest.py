@@ -59,12 +59,18 @@ def row_hashes(values: Any) -> np.ndarray:
     elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         matrix = values[:, None] if values.ndim == 1 else values
         _absorb(hashes, matrix.astype(np.float64, copy=False).view(np.uint64))
+    elif isinstance(values, pd.DataFrame) and values.size <= _CELLS_AT_ONCE and _are_numbers(values):
+        return row_hashes(values.to_numpy(np.float64, na_value=np.nan))  # as below, without a Series for each column
     else:
         for _, column in pd.DataFrame(values).items():
             is_number = column.dtype.kind in "biuf"
             bits = column.to_numpy(np.float64, na_value=np.nan).view(np.uint64) if is_number else _cell_hashes(column)
             _absorb(hashes, bits[:, None])
     return hashes
+
+
+def _are_numbers(frame: pd.DataFrame) -> bool:
+    return all(dtype.kind in "biuf" for dtype in frame.dtypes)
 
 
 def _cell_hashes(column: pd.Series) -> np.ndarray:

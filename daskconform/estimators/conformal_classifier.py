@@ -1,6 +1,8 @@
 """Conformal sets of classes as a scikit-learn classifier."""
 
 from collections.abc import Hashable
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -140,7 +142,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
     def predict_proba(self, X: TableLike) -> np.ndarray | da.Array:
         """The probabilities of ``estimator_``, as rows x ``classes_``. They have no guarantee."""
         X = self._new_data(X)
-        return self._map_blocks(partial(_probabilities, self._reader), X, self.classes_.shape)
+        return self._map_blocks(partial(_probabilities, self._unlabelled()), X, self.classes_.shape)
 
     def predict_set(self, X: TableLike, alpha: ErrorRates = 0.1) -> np.ndarray | da.Array:
         """The sets that miss the label of a share ``alpha`` of new rows.
@@ -155,7 +157,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         warns_by_rows = self._by_position is not None and not dask.is_dask_collection(X)
         if not warns_by_rows and np.isinf(thresholds[:-1]).any():
             calibration.warn_if_too_few(alphas)
-        sets = partial(_in_set, calibration, self._reader, alphas, thresholds, warns_by_rows)
+        sets = partial(_in_set, calibration, self._unlabelled(), alphas, thresholds, warns_by_rows)
         return self._map_blocks(sets, X, (len(self.classes_), *alphas.shape), bool)
 
     def predict_dataset(
@@ -182,6 +184,12 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
     def score(self, X: TableLike, y: VectorOrColumn, sample_weight: VectorLike | None = None) -> float:
         """The accuracy of `predict`."""
         return self._score_of(accuracy_score, X, y, sample_weight)
+
+    def _unlabelled(self) -> PredictionReader:
+        """A reader that calls only the estimator's ``predict_proba``."""
+        reader = copy(self._reader)
+        reader.spec = replace(reader.spec, response=Probabilities(self.classes_, labelled=False))
+        return reader
 
     def _parts(self) -> ModelParts:
         parts = super()._parts()

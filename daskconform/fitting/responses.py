@@ -113,14 +113,15 @@ class DecisionScore(Labels):
 
 
 class Probabilities(Labels):
-    """Each class's probability, then the position of the predicted label."""
+    """Each class's probability, then the position of the predicted label: at new rows, and only if ``labelled``."""
 
-    def __init__(self, classes: np.ndarray) -> None:
+    def __init__(self, classes: np.ndarray, labelled: bool = True) -> None:
         super().__init__(classes)
+        self.labelled = labelled
         self.outputs = (*(f"class {position}" for position in range(len(classes))), "label")
 
     def read(self, model: Any, X: Any, y: Any) -> np.ndarray:
-        predicted = super().read(model, own_copy(X), y) if y is None else np.zeros(len(y))
+        predicted = super().read(model, own_copy(X), y) if y is None and self.labelled else 0
         seen, columns = np.asarray(model.predict_proba(X)), self.codes(model.classes_)
         values, in_order = np.zeros((len(seen), len(self.outputs))), (columns == np.arange(len(columns))).all()
         values[:, slice(len(columns)) if in_order else columns] = seen[:, : len(columns)]  # a slice is far quicker

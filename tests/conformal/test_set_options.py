@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from mapie.classification import SplitConformalClassifier
 from scipy.stats import kstest
@@ -79,6 +80,15 @@ def test_draws_are_uniform_and_unrelated_to_the_rows_and_to_those_of_another_see
     shares = APS().shares(X, 0)
     assert kstest(shares, "uniform").pvalue > 0.01
     assert np.abs(np.corrcoef([shares, np.roll(shares, 1), APS().shares(X, 1), X[:, 0]]) - np.eye(4)).max() < 0.05
+
+
+def test_draws_follow_values_whatever_their_types_and_stay_as_saved_models_know_them():
+    numbers = pd.DataFrame({"n": [1, 2, 0], "x": [0.5, np.nan, 2]})
+    for same in (numbers.to_numpy(), numbers.astype(np.float32), numbers.convert_dtypes()):
+        np.testing.assert_array_equal(APS().shares(same, 0), APS().shares(numbers, 0))
+    for kind in (object, "string", "category", pd.CategoricalDtype(["z", "b", "a"])):
+        shares = APS().shares(numbers.assign(text=pd.Series(["a", None, "b"], dtype=kind)), 0)
+        assert shares == pytest.approx([0.965011, 0.26497, 0.868761], abs=1e-6)
 
 
 def test_few_distinct_rows_are_covered_at_every_seed():

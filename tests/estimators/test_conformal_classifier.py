@@ -51,6 +51,14 @@ def test_sets_by_thresholds_are_those_by_p_values_even_for_an_unseen_value_of_by
         assert model.set_params(by=None).fit(X, y, groups=groups).predict_set(new, 1e-4).all()
 
 
+def test_sets_and_probabilities_do_not_call_predict(rows, monkeypatch):
+    model = dc.ConformalClassifier(GaussianNB()).fit(*rows)
+    expected = model.predict_dataset(rows[0])
+    monkeypatch.setattr(GaussianNB, "predict", None)
+    assert_array_equal(model.predict_set(rows[0]), expected.in_set)
+    assert_array_equal(model.predict_proba(rows[0]), model.estimator_.predict_proba(rows[0]))
+
+
 def test_a_row_has_one_randomised_set_alone_in_any_order_and_in_any_partition(rows):
     X, y = rows
     frame = pd.DataFrame({"x": X[:, 0], "count": X[:, 1].astype(int), "text": np.resize(["u", "v", None], len(X))})
