@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
 
@@ -41,6 +42,8 @@ def one_row() -> Iterator[Row]:
     booster = HistGradientBoostingRegressor(max_iter=20)
     yield _added("ridge, an array", dc.ConformalRegressor(Ridge()).fit(X, y), X[:1])
     yield _added("boosting, a frame", dc.ConformalRegressor(booster, delta=0.1).fit(frame, y), frame[:1])
+    logged = TransformedTargetRegressor(Ridge(), func=np.log, inverse_func=np.exp)
+    yield _added("ridge on log y, an array", dc.ConformalRegressor(logged).fit(X, np.exp(y)), X[:1])
     yield _added("boosting, a frame, by", dc.ConformalRegressor(booster, by="x19").fit(frame, y), frame[:1])
 
 

@@ -4,7 +4,7 @@ import functools
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeGuard
 
 import dask
 import dask.array as da
@@ -162,6 +162,6 @@ def _as_array(X: Any) -> Any:
     return X if _is_plain(X) else check_array(unmasked(X), accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
 
-def _is_plain(values: object, ndim: int = 2) -> bool:
+def _is_plain(values: object, ndim: int = 2) -> TypeGuard[np.ndarray]:
     """Whether scikit-learn's checks of shape and type, which take longer than a small prediction, would pass it."""
     return type(values) is np.ndarray and values.ndim == ndim and values.size > 0 and values.dtype.kind in "biuf"

@@ -1,12 +1,13 @@
 """What a regressor keeps for full conformal, whose fits wait for the new rows."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import dask
 
-from daskconform.analysis.call import Call
+from daskconform.analysis.call import Call, Result
 from daskconform.conformal.full.full_conformal import full_conformal
 from daskconform.data.block import Block
 from daskconform.data.types import Estimator, TableLike, VectorOrColumn
@@ -19,7 +20,8 @@ class KeptRows:
     def __init__(self, estimator: Estimator, X: TableLike, y: VectorOrColumn, **options: Any) -> None:
         # Copies, so that later changes to the user's arrays or parameters leave the fit as it is.
         self._rows = [own if dask.is_dask_collection(own) else copy.deepcopy(own) for own in (X, y)]
-        self.band = partial(full_conformal, copy.deepcopy(estimator), *self._rows, **copy.deepcopy(options))
+        estimator, options = copy.deepcopy((estimator, options))
+        self.band: Callable[..., Result] = partial(full_conformal, estimator, *self._rows, **options)
 
     def in_memory(self) -> Block:
         """The rows as a saved model holds them."""

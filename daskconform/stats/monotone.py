@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
@@ -63,16 +64,20 @@ class MonotoneTransform:
         """The greatest y with g(y) <= each bound, rounded up."""
         return self._end(bounds, 1)
 
+    @cached_property
+    def _reach(self) -> np.ndarray:
+        return self(np.array(self.domain))
+
     def _end(self, bounds: np.ndarray, side: int) -> np.ndarray:
         """The transformer's own inverse is only a guess: it may clip, fold back, or correct for bias."""
-        reach = self(np.array(self.domain))
-        targets, outer = np.clip(bounds, *reach), int(side > 0)
+        targets, outer = np.clip(bounds, *self._reach), int(side > 0)
         guess = np.nan_to_num(apply_to_column(self.transformer.inverse_transform, self.sign * targets)).clip(
             *self.domain
         )
         step = side * _PRECISION * np.abs(guess)
-        ends, beyond = guess + step, targets == reach[outer]
-        wrong = ~beyond & ((side * self(ends) <= side * targets) | (side * self(guess - step) > side * targets))
+        ends, beyond = guess + step, targets == self._reach[outer]
+        outside, inside = side * self(np.stack([ends, guess - step]))
+        wrong = ~beyond & ((outside <= side * targets) | (inside > side * targets))
         if wrong.any():
             start, stop = (np.full(wrong.sum(), edge) for edge in self.domain[::side])
             ends[wrong] = bisect(lambda y: side * self(y) <= side * targets[wrong], start, stop)[1]

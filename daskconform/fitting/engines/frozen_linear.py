@@ -6,11 +6,11 @@ from itertools import compress
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from daskconform.data.block import Block
 from daskconform.data.schema import Schema
-from daskconform.data.types import Estimator
 from daskconform.fitting.candidates import Listed
 from daskconform.fitting.engines.base import Engine
 from daskconform.fitting.engines.transformed import wants_predictions_only
@@ -41,7 +41,7 @@ class FrozenLinearEngine(Engine):
         return [Step("fitting", partial(self._add, candidates))]
 
     @cached_property
-    def _models(self) -> dict[int, Estimator]:
+    def _models(self) -> dict[int, BaseEstimator]:
         spec = self.spec
         return {
             candidate: model
@@ -58,11 +58,11 @@ class FrozenLinearEngine(Engine):
             fitted.add(panel, run.share(FitOutput([models])))
 
 
-def is_one_product(model: Estimator, schema: Schema, response: Response) -> bool:
+def is_one_product(model: BaseEstimator, schema: Schema, response: Response) -> bool:
     """Whether `linear_models` gives this response of a model. It must be fitted on just these columns, in order."""
     model = model.estimator if type(model) is FrozenEstimator else model
     if type(response) is Probabilities:
-        is_known, outputs = _is_softmax(model, response.classes), np.shape(getattr(model, "intercept_", None))
+        is_known, outputs = _is_softmax(model, response.classes), np.shape(getattr(model, "intercept_", []))
     else:
         is_known, outputs = type(response) is Response and type(model) in _LINEAR, ()
     if not (is_known and schema.numeric.all()):
@@ -72,7 +72,7 @@ def is_one_product(model: Estimator, schema: Schema, response: Response) -> bool
     return same_names and coef.shape == (*outputs, schema.width) and coef.dtype == np.float64
 
 
-def _is_softmax(model: Estimator, classes: np.ndarray) -> bool:
+def _is_softmax(model: BaseEstimator, classes: np.ndarray) -> bool:
     if type(model) is not linear_model.LogisticRegression or not np.array_equal(
         getattr(model, "classes_", []), classes
     ):
@@ -87,7 +87,7 @@ class LinearModels(Predictor):
     """For each fit, the model of each of some candidates. If there is just one such list, it serves every fit."""
 
     candidates: np.ndarray
-    models: list[list[Estimator]]
+    models: list[list[BaseEstimator]]
 
     fold = table = None
     checked = False
@@ -111,7 +111,7 @@ class LinearModels(Predictor):
         is_whole = isinstance(rows, slice) or (len(rows) == len(X) and spec.split.n_folds == 1)
         out[:, where] = values if is_whole else values.take(rows - span.start, axis=2)
 
-    def estimator(self, spec: FitSpec, candidate: int, fold: int) -> Estimator:
+    def estimator(self, spec: FitSpec, candidate: int, fold: int) -> BaseEstimator:
         return self.models[min(fold, len(self.models) - 1)][self.candidates.tolist().index(candidate)]
 
 
@@ -131,7 +131,7 @@ class LogisticModel(LinearModels):
             _divide_by_sum(np.exp(logits, out=logits), values)
 
 
-def linear_models(candidates: np.ndarray, models: list[list[Estimator]], response: Response) -> LinearModels:
+def linear_models(candidates: np.ndarray, models: list[list[BaseEstimator]], response: Response) -> LinearModels:
     """The predictor of models that `is_one_product` accepts."""
     return (LogisticModel if type(response) is Probabilities else LinearModels)(candidates, models)
 
