@@ -176,7 +176,8 @@ class Executor:
 
     def _in_order(self, stage: TaskGraph, keys: list[Any]) -> list[Any]:
         """Run the tasks here, as they were added. Dask takes longer to order a few small tasks than to run them."""
-        users, values = Counter([*keys, *(key for task in stage.tasks.values() for key in task.dependencies)]), {}
+        users = Counter([*keys, *(key for task in stage.tasks.values() for key in task.dependencies)])
+        values: dict[Any, Any] = {}
         for key, task in stage.tasks.items():
             self._raise_if_aborted()
             values[key] = task(values)
