@@ -59,7 +59,7 @@ def _sentence(result: xr.Dataset, y: np.ndarray, *, named: bool) -> str:
     which = f"At alpha {float(result['alpha']):g}, of" if named else "Of"
     start = f"{which} {int(found.rows):,} rows whose true value is known, {float(found.coverage):.1%} are covered"
     if "set_size" in found:
-        return f"{start}, with {float(found.set_size):.3g} classes in a set on average."
+        return f"{start}, with {float(found.set_size):.2f} classes in a set on average."
     width = float(found.width)
     start += f", with a mean width of {width:{',.0f' if width >= 1000 else '.3g'}}."
     if "series" in result.coords:

@@ -45,11 +45,13 @@ def present(result: xr.Dataset, args: argparse.Namespace, caveat: str = "", trut
 
     `truth` has the true value of each predicted row, where that is known.
     """
+    checks = []
     if truth is not None:
         result = result.compute()
+        checks = coverage_found(result, truth)
     if args.csv:
         export.write_csv(result, args.csv)
     if args.csv != "-":
-        report(result, args.rows, caveat, [] if truth is None else coverage_found(result, truth))
+        report(result, args.rows, caveat, checks)
     if args.plot:
-        export.write_plot(result, args.plot, truth)
+        export.write_plot(result, args.plot, truth if checks else None)

@@ -188,6 +188,8 @@ def test_sets_are_checked_against_the_classes_that_are_known(run, houses, target
     line = f"predict houses.csv --id id --skip-missing-target --target {target} --new houses.csv --model tree"
     known = houses[target.split()[0]].count()
     assert f"At alpha 0.2, of {known} rows whose true value is known" in run(f"{line} --alpha 0.1,0.2").out
+    houses.assign(**{target.split()[0]: 99}).to_csv("other.csv", index=False)  # none of the classes
+    assert run(f"{line} --new other.csv" + " --plot sets.png" * (target == "city")).code == 0
 
 
 def test_a_misspelled_parameter_of_a_booster_is_named(run, houses):
