@@ -1,4 +1,4 @@
-"""The teaching notebooks, run in a real kernel at a reduced size."""
+"""The teaching notebooks and the case studies, run in a real kernel at a reduced size."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
-NOTEBOOKS = ["1-conformal-prediction", "2-variable-importance", "3-cross-validation-with-confidence"]
+NOTEBOOKS = sorted(path.stem for path in FOLDER.glob("[0-9]*.ipynb"))
 
 
 def run(notebook, folder):
@@ -27,6 +27,8 @@ def pictures(outputs):
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_runs_and_shows_each_picture_once(name, tmp_path, monkeypatch):
     monkeypatch.setenv("DASKCONFORM_QUICK", "1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # beside another test, a booster's threads spin ten times as long
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "Clear the outputs before committing."
