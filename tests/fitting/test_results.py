@@ -8,7 +8,7 @@ from tests.helpers import assert_same_numbers, in_chunks, regression
 X, Y = regression()
 MODELS = dc.grid(KNeighborsRegressor(), n_neighbors=range(1, 8))
 CALLS = {
-    "cvc": lambda: dc.cvc(MODELS, in_chunks(X, 25), Y, keep_losses=True, random_state=0),
+    "cvc": lambda: dc.cvc(MODELS, in_chunks(X, [25, len(X) - 25]), Y, keep_losses=True, random_state=0),
     "bands": lambda: dc.split_conformal(MODELS, X, Y, X[:9], random_state=0),
 }
 
