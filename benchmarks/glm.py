@@ -16,8 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 import daskconform as dc
 from benchmarks.harness import Measured, Row, agree, fastest, measure, workload
-from benchmarks.large import small_workers
-from benchmarks.pipelines import ridge_pipeline, write_text_and_gaps
+from benchmarks.pipelines import beside_one_pass, ridge_pipeline
 
 
 def logistic_data(rows=200_000, columns=50):
@@ -93,26 +92,11 @@ def logistic_loco():
     yield Row(ours, peer, 10)
 
 
-def beside_one_pass(files):
-    pipeline = make_pipeline(ridge_pipeline()[0], LogisticRegression())
-    candidates = dc.grid(pipeline, logisticregression__C=np.geomspace(1e-4, 10, 10))
-    with tempfile.TemporaryDirectory() as folder, small_workers(1000, 4) as (_, on_workers):
-        frame = write_text_and_gaps(folder, files)
-        labelled = frame.assign(y=frame["y"] > 0)
-        dc.cvc(candidates, labelled.partitions[:1], "y")
-        every_column = frame.map_partitions(lambda part: part.max().astype(str), meta=(None, str))
-        passes = [on_workers(every_column.compute, "one pass over every column") for _ in range(2)]
-        ours = on_workers(lambda: dc.cvc(candidates, labelled, "y"))
-    assert ours.result.attrs["engine"] == "glm"
-    assert ours.result.mean_loss.min() < 0.35
-    yield Row(ours, min(passes, key=lambda own: own.seconds), 1 / 15, most_bytes=1e9)
-
-
 @workload("24-logistic", "CVC, 10 logistic Pipelines, 4 GB of Parquet with text and gaps, two 1 GB workers")
 def four_gigabytes():
-    return beside_one_pass(78)
-
-
-@workload("24-logistic-tenth", "a tenth of workload 24-logistic")
-def a_tenth():
-    return beside_one_pass(8)
+    pipeline = make_pipeline(ridge_pipeline()[0], LogisticRegression())
+    candidates = dc.grid(pipeline, logisticregression__C=np.geomspace(1e-4, 10, 10))
+    ours, one_pass = beside_one_pass(candidates, lambda frame: frame.assign(y=frame["y"] > 0))
+    assert ours.result.attrs["engine"] == "glm"
+    assert ours.result.mean_loss.min() < 0.35
+    yield Row(ours, one_pass, 1 / 15, most_bytes=1e9)

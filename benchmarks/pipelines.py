@@ -73,24 +73,19 @@ def write_text_and_gaps(folder, files):
     return dd.read_parquet(folder)
 
 
-def beside_one_pass(files):
-    candidates = dc.grid(ridge_pipeline(), ridge__alpha=PENALTIES)
+def beside_one_pass(candidates, with_target=lambda frame: frame, files=78):
+    """CVC on Parquet files and two 1 GB workers, and the quicker of two passes over every column."""
     with tempfile.TemporaryDirectory() as folder, small_workers(1000, 4) as (_, on_workers):
         frame = write_text_and_gaps(folder, files)
-        dc.cvc(candidates, frame.partitions[:4], "y")
+        dc.cvc(candidates, with_target(frame).partitions[:2], "y")
         every_column = frame.map_partitions(lambda part: part.max().astype(str), meta=(None, str))
         passes = [on_workers(every_column.compute, "one pass over every column") for _ in range(2)]
-        ours = on_workers(lambda: dc.cvc(candidates, frame, "y"))
-    assert ours.result.attrs["engine"] == "linear"
-    agree(ours.result.mean_loss.min(), 1 + 5 * 0.05, atol=0.01)
-    yield Row(ours, min(passes, key=lambda own: own.seconds), 1 / 5, most_bytes=1e9)
+        return on_workers(lambda: dc.cvc(candidates, with_target(frame), "y")), min(passes, key=lambda own: own.seconds)
 
 
 @workload("24", "CVC, 20 ridge Pipelines, 4 GB of Parquet with text and gaps, two 1 GB workers")
 def four_gigabytes():
-    return beside_one_pass(78)
-
-
-@workload("24-tenth", "a tenth of workload 24")
-def a_tenth():
-    return beside_one_pass(8)
+    ours, one_pass = beside_one_pass(dc.grid(ridge_pipeline(), ridge__alpha=PENALTIES))
+    assert ours.result.attrs["engine"] == "linear"
+    agree(ours.result.mean_loss.min(), 1 + 5 * 0.05, atol=0.01)
+    yield Row(ours, one_pass, 1 / 5, most_bytes=1e9)
