@@ -6,7 +6,9 @@ scores, among those at least ``horizon`` steps old. When a step becomes known, l
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,44 @@ _FEW_CHANGES = 16  # up to this many, scores are inserted into a sorted window; 
 def window_size(alpha: float) -> int:
     """How many of the latest scores set a threshold. A window takes whole steps, so it may hold more."""
     return max(100, math.ceil(10 / as_fraction(alpha)))
+
+
+class PooledThresholds(NamedTuple):
+    """What a series with too few scores of its own borrows: the conformal thresholds of all series' latest scores."""
+
+    steps: np.ndarray  # (steps,), in order
+    values: np.ndarray  # (sides, alphas, steps)
+
+
+@dataclass(frozen=True)
+class PooledScores:
+    """The recent rows of all series together."""
+
+    alphas: np.ndarray  # the error rates of one side
+    horizon: int
+    steps: np.ndarray  # (rows,)
+    scores: np.ndarray  # (sides, rows)
+
+    def __sizeof__(self) -> int:
+        return self.steps.nbytes + self.scores.nbytes
+
+    def advance(self, steps: np.ndarray, scores: np.ndarray) -> tuple["PooledScores", PooledThresholds]:
+        """As `QuantileTracker.advance`, with thresholds for each distinct step."""
+        steps = np.concatenate([self.steps, steps])
+        order, bounds = np.argsort(steps, kind="stable"), np.array([0, len(steps)])
+        steps, scores = steps[order], np.concatenate([self.scores, scores], axis=1).take(order, axis=1)
+        is_new = order >= len(self.steps)
+        firsts = np.flatnonzero(is_new & (np.diff(steps, prepend=-1) > 0))
+        values = np.empty((len(scores), len(self.alphas), len(firsts)))
+        for side, level, bases in _bases(bounds, steps, scores, is_new, self.alphas, self.horizon):
+            values[side, level] = bases[firsts]
+        needed = _still_needed(bounds, steps, self.horizon, window_size(float(self.alphas.min())))
+        kept = replace(self, steps=steps[needed], scores=scores.compress(needed, axis=1))
+        return kept, PooledThresholds(steps[firsts], values)
+
+    def forecast(self) -> PooledThresholds:
+        """The thresholds once all steps so far are known."""
+        return self.advance(np.array([self.steps.max(initial=0) + self.horizon]), np.zeros((len(self.scores), 1)))[1]
 
 
 @dataclass(frozen=True)
@@ -41,19 +81,23 @@ class QuantileTracker:
         none, empty = np.empty(0, dtype=np.int64), np.empty((sides, len(alphas), 0))
         return cls(alphas, horizon, none, none, np.empty((sides, 0)), empty, empty)
 
+    def __sizeof__(self) -> int:
+        return sum(own.nbytes for own in (self.series, self.steps, self.scores, self.thresholds, self.log_scales))
+
     @property
     def learning_rate(self) -> float:
         return 0.2 / math.sqrt(self.horizon)
 
     def advance(
-        self, series: np.ndarray, steps: np.ndarray, scores: np.ndarray
+        self, series: np.ndarray, steps: np.ndarray, scores: np.ndarray, pooled: "PooledThresholds | None" = None
     ) -> tuple["QuantileTracker", np.ndarray]:
         """Take in whole steps that are later than all so far, with their rows in any order.
 
         ``series`` numbers each row's series from 0, and ``scores`` is sides x rows. Returns the new state, and the
-        threshold that each row had at its time, as sides x rows x alphas.
+        threshold that each row had at its time, as sides x rows x alphas. A tracker that has only some of the series
+        is given the ``pooled`` thresholds of all.
         """
-        earlier = len(self.steps)
+        earlier, new = len(self.steps), (steps, scores)
         series, steps = np.concatenate([self.series, series]), np.concatenate([self.steps, steps])
         by_step = np.argsort(steps, kind="stable")
         order = by_step[np.argsort(series[by_step].astype(np.min_scalar_type(series.max(initial=0))), kind="stable")]
@@ -69,7 +113,9 @@ class QuantileTracker:
         )
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
-        needed = joined._track(order >= earlier, place[by_step])
+        if pooled is None and joined.log_scales.shape[2] > 1:
+            pooled = self.pooled().advance(*new)[1]
+        needed = joined._track(order >= earlier, pooled)
         trimmed = replace(
             joined,
             series=joined.series[needed],
@@ -79,27 +125,39 @@ class QuantileTracker:
         )
         return trimmed, joined.thresholds.take(place[earlier:], axis=2).swapaxes(1, 2)
 
-    def forecast(self, n_series: int) -> np.ndarray:
-        """The thresholds of the first ``n_series`` series once all steps so far are known: sides x series x alphas."""
-        steps = np.full(n_series, self.steps.max(initial=0) + self.horizon)
-        return self.advance(np.arange(n_series), steps, np.zeros((len(self.scores), n_series)))[1]
+    def pooled(self) -> PooledScores:
+        return PooledScores(self.alphas, self.horizon, self.steps, self.scores)
 
-    def _track(self, is_new: np.ndarray, by_step: np.ndarray) -> np.ndarray:
+    def forecast(self, n_series: int, pooled: PooledThresholds | None = None) -> np.ndarray:
+        """The thresholds of the first ``n_series`` series once all steps so far are known: sides x series x alphas.
+
+        A tracker that has only some of the series is given `PooledScores.forecast` of all.
+        """
+        steps = np.full(n_series, self.steps.max(initial=0) + self.horizon if pooled is None else pooled.steps[0])
+        return self.advance(np.arange(n_series), steps, np.zeros((len(self.scores), n_series)), pooled)[1]
+
+    def _track(self, is_new: np.ndarray, pooled: PooledThresholds | None) -> np.ndarray:
         """Fill in the new rows' thresholds. Returns a mask of the rows that later steps need, moving l up to them."""
         bounds = np.searchsorted(self.series, np.arange(self.log_scales.shape[2] + 1))
         needed = _still_needed(bounds, self.steps, self.horizon, window_size(float(self.alphas.min())))
-        for side, scores in enumerate(self.scores):
-            for level, alpha in enumerate(self.alphas.tolist()):
-                rule = self.horizon, window_size(alpha), *(1 - as_fraction(alpha)).as_integer_ratio()
-                bases = _window_thresholds(bounds, self.steps, scores, *rule)
-                if len(bounds) > 2:  # a series with too few scores of its own borrows those of all series
-                    pooled = _window_thresholds(bounds[[0, -1]], self.steps[by_step], scores[by_step], *rule)
-                    bases[by_step] = np.where(np.isnan(bases[by_step]), pooled, bases[by_step])
-                state = self.thresholds[side, level], self.log_scales[side, level]
-                _correct(
-                    bounds, self.steps, scores, bases, is_new, needed, *state, self.horizon, alpha, self.learning_rate
-                )
+        for side, level, bases in _bases(bounds, self.steps, self.scores, is_new, self.alphas, self.horizon):
+            if pooled is not None:
+                short = np.flatnonzero(is_new & np.isnan(bases))
+                bases[short] = pooled.values[side, level, np.searchsorted(pooled.steps, self.steps[short])]
+            state = self.thresholds[side, level], self.log_scales[side, level]
+            rule = self.horizon, self.alphas[level], self.learning_rate
+            _correct(bounds, self.steps, self.scores[side], bases, is_new, needed, *state, *rule)
         return needed
+
+
+def _bases(
+    bounds: np.ndarray, steps: np.ndarray, scores: np.ndarray, is_new: np.ndarray, alphas: np.ndarray, horizon: int
+) -> Iterator[tuple[int, int, np.ndarray]]:
+    """`_window_thresholds` for each side and error rate, with their numbers."""
+    for side, own in enumerate(scores):
+        for level, alpha in enumerate(alphas.tolist()):
+            rule = horizon, window_size(alpha), *(1 - as_fraction(alpha)).as_integer_ratio()
+            yield side, level, _window_thresholds(bounds, steps, own, is_new, *rule)
 
 
 @kernel()
@@ -113,15 +171,24 @@ def _step_end(steps: np.ndarray, first: int, stop: int) -> int:
 
 @kernel()
 def _window_thresholds(
-    bounds: np.ndarray, steps: np.ndarray, scores: np.ndarray, horizon: int, window: int, covered: int, of: int
+    bounds: np.ndarray,
+    steps: np.ndarray,
+    scores: np.ndarray,
+    is_new: np.ndarray,
+    horizon: int,
+    window: int,
+    covered: int,
+    of: int,
 ) -> np.ndarray:
-    """For each row, the conformal threshold of its series' window, at coverage ``covered / of``; NaN if it is infinite.
+    """For each new row, the conformal threshold of its series' window, at coverage ``covered / of``; NaN if infinite.
 
     Series s has rows ``bounds[s]`` to ``bounds[s + 1]``, in order of step.
     """
     found, ordered = np.full(len(steps), np.nan), np.empty(len(steps) + 1)
     for series in range(len(bounds) - 1):
         oldest = known = row = bounds[series]
+        while row < bounds[series + 1] and not is_new[row]:
+            row += 1
         while row < bounds[series + 1]:
             was_oldest, was_known, last = oldest, known, _step_end(steps, row, bounds[series + 1])
             while steps[known] <= steps[row] - horizon:

@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+import dask
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -105,13 +107,36 @@ def test_new_rows_get_a_fit_on_all_rows_and_the_last_thresholds():
     np.testing.assert_allclose(band.upper - band.prediction, expected)
 
 
+@pytest.mark.parametrize(("new", "span"), [(False, 60), (True, 60), (False, 10_000)])
+def test_shards_of_series_change_nothing(synchronous, monkeypatch, new, span):
+    rng = np.random.default_rng(0)
+    day, shop = rng.integers(300, size=3000), (rng.exponential(size=3000) * 6).astype(int)  # some have few rows
+    frame = pd.DataFrame({"day": day, "shop": shop + 40 * (day > 280), "x": rng.normal(size=3000)})
+    frame = frame.assign(y=frame.x + (1 + shop) * rng.normal(size=3000))
+    future = pd.DataFrame({"day": 400, "shop": np.arange(100), "x": 0.0}) if new else None
+    options = {"time": "day", "by": "shop", "alpha": [0.2, 0.3], "horizon": 3, "start": 0.1, "score": dc.Signed()}
+    expected = dc.rolling_conformal(Ridge(), frame, "y", future, **options)
+    monkeypatch.setattr(tracking, "SPAN_ROWS", span)
+    monkeypatch.setattr(tracking, "SHARD_ROWS", 600)
+    found = dc.rolling_conformal(Ridge(), in_chunks(frame, [900, 2100]), "y", future, **options)
+    np.testing.assert_allclose([found.lower, found.upper], [expected.lower, expected.upper])
+
+
+def test_many_long_series_are_planned_within_a_small_worker():
+    day, shop = np.divmod(np.arange(400_000), 2000)
+    with dask.config.set({"daskconform.worker-memory": "40MB", "scheduler": "synchronous"}):
+        rows = da.from_array(shop[:, None] / 1, 20_000)
+        plan = dc.rolling_conformal(Ridge(), rows, day, time=day, by=shop, compute=False)
+    assert plan.costs["tracking"].task_bytes < 16e6  # all series' windows would take 32 MB
+
+
 @pytest.mark.parametrize("new", [False, True])
 def test_chunks_spans_clusters_and_stores_change_nothing(client, store, monkeypatch, new):
     frame, last = panel(), panel().day.max()
     past, future = (frame[frame.day < last], frame[frame.day == last]) if new else (frame, None)
     expected = call(past, new=future, bounds=(0, 20))
-    monkeypatch.setattr(tracking, "SPAN_ROWS", 1)
-    monkeypatch.setattr(tracking, "window_size", lambda alpha: 10)  # which sets only the length of the spans
+    monkeypatch.setattr(tracking, "SPAN_ROWS", len(past) // 5)
+    monkeypatch.setattr(tracking, "SHARD_ROWS", len(past) // 3)
     lazy, lazy_new = (
         in_chunks(past, [7, 0, 100, len(past) - 107]),
         dd.from_pandas(future, 1, sort=False) if new else None,

@@ -20,7 +20,6 @@ from daskconform.data.table import Table
 from daskconform.data.types import Estimator
 from daskconform.fitting.candidates import Candidates, Listed
 from daskconform.fitting.predictions import PredictionReader
-from daskconform.runtime.executor import Ref
 from daskconform.runtime.run import Run, Step
 from daskconform.stats.ranks import rows_needed
 from daskconform.stats.tracking import QuantileTracker
@@ -45,25 +44,28 @@ class RollingPlan:
             self.call, spec, candidates, self.table, new, self.score, self.bounds, in_sample=backtest
         )
 
-    def tracking(self, backtest: CalibrationPlan, steps: Bins, alphas: np.ndarray, horizon: int) -> Step[Tracked]:
-        """The step that follows the backtest's scores through time, at the error rates ``alphas`` of the whole band."""
+    def tracking(
+        self, backtest: CalibrationPlan, steps: Bins, alphas: np.ndarray, horizon: int, *, may_shard: bool = False
+    ) -> Step[Tracked]:
+        """The step that follows the backtest's scores through time, at the error rates ``alphas`` of the whole band.
+
+        If it ``may_shard``, it takes any number of series, and may leave no one tracker of them all.
+        """
         sides = self.score.sides
         tracker = QuantileTracker.start(alphas.ravel() / sides, horizon, sides)
-        tracking = Tracking(self.table, backtest.fits.spec.split, steps, tracker)
+        tracking = Tracking(self.table, backtest.fits.spec.split, steps, tracker, may_shard)
 
         def work(run: Run) -> Tracked:
             reader = backtest.fits.results(run).held_out.reader()
             return tracking.run(run, reader, run.share(backtest.scorer(run, sides)))
 
-        return Step("tracking", work, tracking.cost())
+        return Step("tracking", work, tracking.cost)
 
 
-def final_thresholds(run: Run, tracker: Ref, levels: pd.Index | None, alphas: np.ndarray) -> np.ndarray:
-    """The thresholds once the whole history is known, as sides x series x alphas. The last series is any unseen one."""
-    stage, n_series = run.stage(), 1 if levels is None else len(levels) + 1
-    (thresholds,) = stage.gather([stage.add(QuantileTracker.forecast, tracker, n_series)])
-    warn_of_short_history(thresholds, alphas)
-    return np.where(np.isnan(thresholds), np.inf, thresholds)
+def final_thresholds(tracked: Tracked, alphas: np.ndarray) -> np.ndarray:
+    """`Tracked.forecast`, infinite where the history is too short."""
+    warn_of_short_history(tracked.forecast, alphas)
+    return np.where(np.isnan(tracked.forecast), np.inf, tracked.forecast)
 
 
 def warn_of_short_history(thresholds: np.ndarray, alphas: np.ndarray) -> None:

@@ -109,8 +109,8 @@ def rolling_conformal(
     horizon = ahead if horizon is None else checks.whole_number("horizon", horizon, 1)
     plan = RollingPlan(call, estimator, table, score, limits)
     fits = plan.fits(timeline.backtest(start, refits, horizon, train_window), backtest=True)
-    tracking, n_periods = plan.tracking(fits, timeline.steps, alphas, horizon), fits.fits.spec.split.n_folds
-    steps, rows = [*fits.steps, tracking], table
+    tracking = plan.tracking(fits, timeline.steps, alphas, horizon, may_shard=True)
+    steps, rows, n_periods = [*fits.steps, tracking], table, fits.fits.spec.split.n_folds
     if new is not None:
         fits, rows = plan.fits(timeline.latest(train_window), new), new
         steps += fits.steps
@@ -119,7 +119,7 @@ def rolling_conformal(
 
     def banding(run: Run) -> xr.Dataset:
         tracked, fitted, levels = run.result(tracking), fits.fits.results(run), table.distinct.get("by")
-        final = final_thresholds(run, tracked.tracker, levels, alphas)
+        final = final_thresholds(tracked, alphas)
         scorer, shared = run.share(fits.scorer(run, score.sides)), [run.share(labels), limits, alphas.shape]
         if new is None:
             shared += [backtest_band, scorer, fitted.held_out.reader(), alphas.size, tracked]
