@@ -48,6 +48,7 @@ def local_loco(
     variables: VariablesLike = "all",
     score: Absolute | Normalized | None = None,
     bounds: BoundsLike = None,
+    sample_weight: VectorOrColumn = None,
     **options: Unpack[Options],
 ) -> Result:
     """For each row and variable, an interval for how much larger the error is without that variable.
@@ -73,6 +74,8 @@ def local_loco(
         The band's score. By default, absolute residuals, on the scale of a transformed target.
     bounds : (low, high), optional
         The values that y can take, with None for an open side. The band is clipped to them.
+    sample_weight : vector or column name, optional
+        Goes to every fit. The band's calibration and ``share_positive`` stay unweighted.
 
     Returns
     -------

@@ -49,6 +49,17 @@ def test_local_loco_in_sample(estimator, spread, engine):
     assert result.share_positive[0] > 0
 
 
+def test_local_loco_gives_weights_to_its_fits(engine):
+    weights = 1 + np.arange(80) % 4
+    options = {"alpha": 0.4, "split": PART, "sample_weight": weights, "engine": engine}
+    result, band = (
+        dc.local_loco(Ridge(), X, y, X_NEW, variables=GROUPS, **options),
+        dc.split_conformal(Ridge(), X, y, X_NEW, **options),
+    )
+    repeated = np.repeat(np.arange(80), weights)
+    assert_local(result, ranges(Ridge(), repeated, X_NEW, band.lower.values, band.upper.values))
+
+
 @pytest.mark.parametrize("spread", [None, Ridge()])
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_local_loco_at_new_rows(estimator, spread, engine):
