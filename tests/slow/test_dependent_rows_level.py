@@ -1,4 +1,9 @@
-"""Importance on grouped and time-ordered rows holds its level where ignoring them fails. -s prints the figures."""
+"""Importance on grouped and time-ordered rows holds its level where ignoring them fails.
+
+-s prints the figures. MORE_RUNS=6 in the environment multiplies the runs by six.
+"""
+
+import os
 
 import numpy as np
 import pytest
@@ -7,10 +12,13 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import TimeSeriesSplit
 
 import daskconform as dc
+from daskconform.stats.clustered import GroupSizes
+from daskconform.stats.location import normal_inference
 
 pytestmark = pytest.mark.usefixtures("synchronous")
 
 ALPHA = 0.1
+MORE = int(os.environ.get("MORE_RUNS", "1"))
 EFFECTS = np.array([1.0, 0.7, 0.0])  # of a column that varies by row, and of two that are constant within groups
 VARIANCE = EFFECTS @ EFFECTS + 2
 
@@ -56,8 +64,23 @@ def misses_on_random_folds(X, y, seed):
 
 
 GROUPS = pytest.mark.parametrize(
-    ("count", "size", "spread", "runs"), [(20, 40, 0, 80), (20, 40, 1, 80), (200, 15, 1, 60), (2000, 25, 0.5, 25)]
+    ("count", "size", "spread", "runs"),
+    [(20, 40, 0, 80 * MORE), (20, 40, 1, 80 * MORE), (200, 15, 1, 60 * MORE), (2000, 25, 0.5, 25 * MORE)],
 )
+
+
+@pytest.mark.parametrize("count", [10, 20, 50])
+@pytest.mark.parametrize("effect", [0.3, 0.7, 1.5])
+def test_the_allowance_for_skew_holds_a_rise_in_squared_error_to_its_level(count, effect):
+    """So many runs tell 10% from 12%, which those of whole analyses cannot."""
+    column, noise = np.random.default_rng(0).normal(size=(2, 20_000, count))
+    rises = np.square(effect * column + noise) - np.square(noise)
+    error = rises.std(axis=1, ddof=1) / np.sqrt(count)
+    plain = normal_inference(rises.mean(axis=1), error, ALPHA, count - 1)
+    widened = GroupSizes.of(np.ones(count)).allowing_for_skew(plain, error, ALPHA)
+    missed, without = (np.mean((effect**2 < own.lower) | (own.upper < effect**2)) for own in (widened, plain))
+    assert 0.03 < missed <= ALPHA
+    assert effect < 0.5 or without > ALPHA
 
 
 @GROUPS
@@ -100,7 +123,7 @@ def test_variance_importance_covers_with_random_effects(count, size, spread, run
 
 def test_loco_covers_with_autoregressive_errors():
     honoured, ignored, rows, memory = [], [], 3000, 0.9
-    for seed in range(80):
+    for seed in range(80 * MORE):
         shocks = np.random.default_rng(seed).normal(size=(rows + 100, 4)) * np.sqrt(1 - memory**2)
         series = signal.lfilter([1], [1, -memory], shocks, axis=0)[100:]
         X, y = series[:, :3], series @ [*EFFECTS, 1]

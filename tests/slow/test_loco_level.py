@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn.base import clone
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Lasso, Ridge
@@ -83,3 +84,25 @@ def test_intervals_cover_at_zero_weak_and_strong_importance(learner, runs):
         missed.append((target < result.lower.values) | (result.upper.values < target))
     for effect, own in zip(EFFECTS, np.transpose(missed), strict=True):
         assert_rare(f"{learner}, the interval misses at an effect of {effect}", own)
+
+
+class HalfTrained(RegressorMixin, BaseEstimator):
+    """Gets a random part of the way to the true effects, as a network does in one epoch."""
+
+    def __init__(self, random_state=None):
+        self.random_state = random_state
+
+    def fit(self, X, y):
+        self.slope_ = np.random.default_rng([self.random_state, X.shape[1]]).uniform()
+        return self
+
+    def predict(self, X):
+        return self.slope_ * X[:, 0]
+
+
+def test_variance_importance_does_not_take_luck_for_importance():
+    options, flagged = {"variables": [3], "correction": None}, []
+    for seed in range(60):
+        X, y = draw(np.random.default_rng(seed), 10_000, "normal")
+        flagged.append(dc.variance_importance(HalfTrained(), X, y, random_state=seed, **options).p_value[0] <= ALPHA)
+    assert_rare("luck flagged by variance importance", flagged)
