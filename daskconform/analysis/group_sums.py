@@ -304,7 +304,8 @@ def _sum_blocks(groups: Bins, columns: int, *calls: "partial[Any]") -> tuple[np.
 
 def _add_shares(groups: Bins, own: slice, *shares: tuple[np.ndarray, np.ndarray]) -> PartialSums:
     sums, seen = (add_up(*(array[own] for array in same)) for same in zip(*shares, strict=True))
-    return PartialSums(groups.labels[own], sums).take(seen)
+    found = PartialSums(groups.labels[own], sums)
+    return found if seen.all() else found.take(seen)
 
 
 def _summarise_rows(block: Block, summary: _Summariser, own: int, function: Any, *arguments: Any) -> Any:

@@ -90,13 +90,13 @@ def _scores(
     block: Block, reader: PredictionReader, blank: SplitCalibration, groups: SizeLookup | None
 ) -> Iterator[tuple]:
     """Batches of scores (series x rows), with the rows' strata and any weights or sizes of their groups."""
-    strata, sizes = stratum_codes(block, blank.levels), None if groups is None else groups.size_of(block)
+    strata = stratum_codes(block, blank.levels)
     for batch in reader.held_out(block):
         found = blank.scorer.scores(batch), strata[batch.rows]
         if blank.shift is not None:
             yield *found, shift_weights(blank.shift, block, batch.rows, "X")
         else:
-            yield found if sizes is None else (*found, sizes[batch.rows])
+            yield found if groups is None else (*found, groups.sizes(groups.labels_of(block)[batch.rows]))
 
 
 def _scores_to_select(

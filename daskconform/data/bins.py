@@ -56,10 +56,6 @@ class Bins:
         column = self.column
         return block.derived(self.name, lambda: self.find(block.positions if column is None else KEYS[column](block)))
 
-    def size_of(self, block: Block) -> np.ndarray:
-        """For each row, how many rows of the whole table are in its bin."""
-        return self.sizes[self.of(block)].astype(np.int64)
-
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The number of each key's bin."""
         if self.column == "groups":
@@ -103,7 +99,8 @@ class Bins:
     @cached_property
     def _starts(self) -> np.ndarray:
         """For each value of a hash's leading bits, how many edges lie below every such hash."""
-        return np.searchsorted(self.edges, np.arange(2**self._bits, dtype=np.uint64) << (64 - self._bits)).astype("i4")
+        counts = np.bincount((self.edges >> (64 - self._bits)).view(np.int64) + 1, minlength=2**self._bits)
+        return np.cumsum(counts, dtype=np.int32)
 
 
 @dataclass(eq=False)

@@ -83,15 +83,21 @@ def _hash_texts(utf8: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         start, stop = bounds[row], bounds[row + 1]
         first = start + (start < stop and utf8[start] == _MINUS)
         is_whole = 0 < stop - first <= 20 and (utf8[first] != _ZERO or stop - start == 1)
-        key, number = _mix(np.uint64(stop - start)), np.uint64(0)
-        for place in range(start, stop):
-            key ^= np.uint64(utf8[place]) << np.uint64(8 * ((place - start) & 7))
-            if (place - start) & 7 == 7:
-                key = _mix(key)
-            if is_whole and place >= first:
-                is_whole = _ZERO <= utf8[place] <= _NINE
-                number = np.uint64(10) * number + np.uint64(utf8[place] - _ZERO)
-        keys[row] = _mix((number if first == start else np.uint64(0) - number) if is_whole else key)
+        number = np.uint64(0)
+        for place in range(first, stop if is_whole else first):
+            if not (is_whole := _ZERO <= utf8[place] <= _NINE):
+                break
+            number = np.uint64(10) * number + np.uint64(utf8[place] - _ZERO)
+        if is_whole:
+            keys[row] = _mix(number if first == start else np.uint64(0) - number)
+            continue
+        key = _mix(np.uint64(stop - start))
+        for chunk in range(start, stop, 8):
+            word = np.uint64(0)
+            for place in range(np.uint64(chunk), np.uint64(min(chunk + 8, stop))):
+                word = word << np.uint64(8) | np.uint64(utf8[place])
+            key = _mix(key ^ word)
+        keys[row] = _mix(key)  # else the empty text would have the hash of 0
     return keys
 
 
