@@ -161,7 +161,8 @@ def analyse(args: argparse.Namespace) -> int:
                 plan = plan_for()
         result, truth = plan.compute(), None
         if args.command == "predict":
-            truth = checking.true_values(result, args, data.training, None if args.new else data.frame)
+            if data.new_has_target or not args.new:
+                truth = checking.true_values(result, args, data.training, None if args.new else data.frame)
             _note_ends_below_zero(result, args, data)
         present(result, args, data.other_period, truth)
     return 0
@@ -207,7 +208,7 @@ def data_and_models(
         messages.note(data.summary())
     chosen = _models_for(args, data)
     if any(model.scaled_penalty for model in chosen):
-        rows, data = data.rows, data.with_spread_set_aside()
+        rows, data = data.rows, data.with_spread_set_aside(_first_scored(args))
         chosen = _models_for(args, data)
         if rows > data.rows and not args.quiet:
             messages.note(f"{rows - data.rows:,} rows are set aside to scale the default penalty.")
@@ -216,6 +217,14 @@ def data_and_models(
     data = data.prepared(as_numbers=not all(model.ready for model in chosen), classes=chosen[0].classifies)
     # On the target's own scale, the exponential of one wild prediction would outweigh the losses of all other rows.
     return data.on_log_scale() if args.log_target and args.command in ("loco", "cvc") else data, chosen
+
+
+def _first_scored(args: argparse.Namespace) -> float | str:
+    """With `--time`: the first time that is scored, or the share of the times before it."""
+    if args.command in ("predict", "fit"):
+        return 0.5 if args.start is None else args.start
+    cv = getattr(args, "split", None) or args.cv
+    return cv if isinstance(cv, float) else 1 / (1 + (cv if isinstance(cv, int) else 5))
 
 
 def print_plan(plan: Result) -> None:

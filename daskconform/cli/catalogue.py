@@ -58,7 +58,7 @@ def scaled_defaults(
         "lasso": {"alpha": share * spread},
         "additive": {"alpha": 2 * share * spread},
         "svr": {"C": spread, "epsilon": spread / 10, "tol": spread / 1000},
-        "boosting": {"tol": 1e-7 * spread**2} if spread < 0.1 else {},  # Else it would stop early at once.
+        "boosting": {"tol": 0.0} if spread < 0.1 else {},  # Its own 1e-7 would stop it early at once.
     }.get(name, {})
     if name == "elastic-net" and "alpha" not in given:
         # Its L1 penalty is in the target's units, and its L2 penalty has none.

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 import daskconform as dc
-from daskconform.cli import inputs
+from daskconform.cli import inputs, messages
 from daskconform.cli.files.cells import ColumnFormat, ColumnKind
 from daskconform.cli.files.table import read_files
 from daskconform.cli.tabular import table_length
@@ -28,7 +28,7 @@ def true_values(
 ) -> pd.Series | None:
     """Return the target of the training `rows`, if they are what was predicted, or else that of `--new`.
 
-    None says that `--new` has no target that can be read, or that the result is too long.
+    None says that the target of `--new` cannot be read, or that the result is too long.
     """
     if not (name := training.table.target) or table_length(result) > MOST_CHECKED:
         return None
@@ -37,11 +37,14 @@ def true_values(
     kind = _KINDS_OF_CLASSES.get(result["label"].dtype.kind, "code") if "label" in result.dims else "number"
     # The features come too, since they may settle what a comma in a number means.
     like = replace(training.table, columns=[*training.table.columns, ColumnFormat(name, kind)])
-    with suppress(InputError):
+    try:
         table = read_files(args.new, replace(inputs.options_of_new(args, training), id=None), like=like)
         values = table.frame[name].compute(scheduler="threads").reset_index(drop=True)
-        return values.replace([np.inf, -np.inf], np.nan) if kind == "number" else values
-    return None
+    except InputError as error:
+        if not args.quiet:
+            messages.note(f"Coverage is not checked, since the target in --new cannot be read. {error}")
+        return None
+    return values.replace([np.inf, -np.inf], np.nan) if kind == "number" else values
 
 
 def coverage_found(result: xr.Dataset, truth: pd.Series) -> list[str]:

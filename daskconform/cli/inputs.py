@@ -20,7 +20,10 @@ from daskconform.cli.files.cells import ColumnFormat
 from daskconform.cli.files.options import ReadOptions, listed, matches, option, quoted
 from daskconform.cli.files.summary import MAX_LEVELS, ColumnSummary, check_text_columns, summarise
 from daskconform.cli.files.table import FileTable, TableColumns, read_files
+from daskconform.conformal.rolling.schedule import Start, Timeline
+from daskconform.data.bins import Bins
 from daskconform.data.reading import in_memory
+from daskconform.data.row_keys import as_times, time_numbers
 from daskconform.errors import DaskconformWarning, InputError
 from daskconform.fitting.preprocessing.levels import MOST_LEVELS
 
@@ -93,6 +96,7 @@ class NewRows(NamedTuple):
 
     frame: Frame
     has_missing: bool
+    has_target: bool
     other_period: str
 
 
@@ -117,6 +121,7 @@ class LoadedData:
     facts: dict[str, str]
     log_target: bool
     training: TrainingFiles
+    new_has_target: bool = False
 
     @property
     def text(self) -> list[str]:
@@ -137,15 +142,16 @@ class LoadedData:
                 parts.append(f"{word}: {listed(names, 6)}")
         return "; ".join(parts) + "."
 
-    def with_spread_set_aside(self) -> "LoadedData":
+    def with_spread_set_aside(self, start: Start) -> "LoadedData":
         """Take `spread` from about √rows rows, and leave those out of `frame`: whole groups, or evenly spaced rows.
 
         A model that depends on `spread` then depends on no row that is held out, so each guarantee stays exact.
+        With a time, they are the earliest rows before `start`, the first time to be scored or the share before it.
         """
         name, step = self.target.name, max(2, math.isqrt(self.rows))
         starts = np.cumsum([0, *self.summaries[name].partition_rows])
-        if "time" in self.facts:  # the earliest rows, which only ever train
-            aside, rest = self.frame.nsmallest(self.rows // step, self.facts["time"]), self.frame
+        if time := self.facts.get("time"):  # These only ever train, so they can stay.
+            aside, rest = _earliest_rows(self.frame[[time, name]], time, start, self.rows // step), self.frame
         elif groups := self.facts.get("groups"):
             labels = _first_groups(self.frame[groups], self.rows // step)
             aside, rest = (_map(self.frame, _in_groups, groups, labels, keep) for keep in (True, False))
@@ -213,7 +219,8 @@ def load(args: argparse.Namespace, *, on_cluster: bool, encodes: bool) -> Loaded
     if not new_url:
         return data
     new = read_new(args, training, on_cluster=on_cluster)
-    return replace(data, new=new.frame, has_missing=has_missing or new.has_missing, other_period=new.other_period)
+    data = replace(data, new=new.frame, new_has_target=new.has_target, other_period=new.other_period)
+    return replace(data, has_missing=has_missing or new.has_missing)
 
 
 def read_options(args: argparse.Namespace, otherwise: ReadOptions) -> ReadOptions:
@@ -255,7 +262,8 @@ def read_new(
     period = "" if training.time else _other_period(training.summaries, known)
     if training.unused_dates and not (period or training.time):  # Rows drift whether or not the model sees the date.
         period = _other_period(training.unused_summaries(), _dates(args.new, options, training))
-    return NewRows(frame, any(column.missing for column in found.values()), period)
+    has_target = bool(training.table.target and matches(training.table.target, table.layout.sample))
+    return NewRows(frame, any(column.missing for column in found.values()), has_target, period)
 
 
 def _dates(url: str, options: ReadOptions, training: TrainingFiles) -> Summaries:
@@ -404,6 +412,19 @@ def _every_nth(
     """Keep, or else drop, one row in `step`. `starts` has the position in the table of each partition."""
     positions = starts[partition_info["number"] if partition_info else 0] + np.arange(len(block))
     return block[(positions % step == step // 2) == keep]
+
+
+def _earliest_rows(frame: Frame, time: str, start: Start, most: int) -> pd.DataFrame:
+    """Return at most `most` rows, the earliest of those before `start`."""
+    times = as_times(in_memory(frame[time].drop_duplicates()))
+    steps = np.unique(time_numbers(times))
+    first = Timeline(Bins("time", steps, np.ones(len(steps)), len(steps)), pd.Index(times)[:0]).step_at(start)
+    rows = in_memory(_map(frame, _with_time_numbers, time).nsmallest(most, time))
+    return rows[np.searchsorted(steps, rows[time]) < first]
+
+
+def _with_time_numbers(block: pd.DataFrame, time: str) -> pd.DataFrame:
+    return block.assign(**{time: time_numbers(block[time])})
 
 
 def _first_groups(labels: pd.Series | dd.Series, rows: int) -> list[str]:

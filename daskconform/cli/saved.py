@@ -90,7 +90,8 @@ def predict_from(args: argparse.Namespace) -> int:
             analyse.print_plan(plan)
         else:
             result = plan.compute()
-            present(result, args, new.other_period, checking.true_values(result, args, training))
+            truth = checking.true_values(result, args, training) if new.has_target else None
+            present(result, args, new.other_period, truth)
     return 0
 
 

@@ -155,6 +155,20 @@ def test_whole_groups_are_set_aside(run, monkeypatch, lazy):
     assert dc.open_result("s").n_groups == 21
 
 
+@pytest.mark.parametrize(
+    ("line", "lazy"),
+    [("predict --start 0.01", False), ("predict --start 2020-01-05", True), ("cvc --cv 0.01 --model ridge", False)],
+)
+def test_a_default_penalty_depends_on_no_time_that_is_scored(run, monkeypatch, line, lazy):
+    if lazy:
+        monkeypatch.setattr("daskconform.cli.inputs.SMALL_BYTES", 0)
+    y = np.r_[-1, 1, -1, 1, 1000 * np.random.default_rng(0).normal(size=396)]
+    rows = pd.DataFrame({"x": np.arange(400) % 7, "y": y, "day": pd.date_range("2020", periods=400)})
+    rows[::-1].to_csv("days.csv", index=False)
+    command, options = line.split(" ", 1)
+    assert "Lasso(alpha=0.01)" in run(f"{command} days.csv --target y --time day --model lasso {options}").out
+
+
 def test_a_column_with_too_many_values_to_encode_is_left_out(run, houses, monkeypatch):
     monkeypatch.setattr("daskconform.cli.inputs.MOST_LEVELS", 200)
     monkeypatch.setattr("daskconform.cli.inputs.MAX_LEVELS", 100)
@@ -181,6 +195,9 @@ def test_a_band_is_checked_against_the_values_that_are_known(run):
 
     rows[600:].assign(y="unsold").to_csv("new.csv", index=False)
     assert (outcome := run(line)).code == 0 and "true value" not in outcome.out
+    assert "Coverage is not checked" in outcome.err and "unsold" in outcome.err
+    rows[600:][["x"]].to_csv("new.csv", index=False)
+    assert "not checked" not in run(line).err
 
 
 @pytest.mark.parametrize("target", ["city", "garden", "rooms --classify"])
