@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Generic, TypeVar, cast
 
 from dask.task_spec import Task
@@ -72,11 +73,16 @@ class Run(Executor):
 
     def perform(self, steps: Sequence[Step[Any]]) -> Any:
         """Check that the workers can hold these steps, do them in order, and return the value of the last."""
-        labels = list(costs_by_label(steps, self.resources))  # the cluster may not be the one that the plan saw
-        self.progress.steps = len(labels)
+        costs = checked_costs(steps, self.resources)  # the cluster may not be the one that the plan saw
+        # Neighbours with one label count as one. A label that comes again, as in each fold of a race, counts again.
+        working = (step for step, cost in zip(steps, costs, strict=True) if cost.tasks)
+        firsts = {next(same) for _, same in groupby(working, key=lambda step: step.label)}
+        if self._results:  # a step of this run is doing earlier ones again
+            firsts.clear()
+        self.progress.steps += len(firsts)
         for step in steps:
             self._label = step.label or self._label
-            self.progress.step = labels.index(step.label) + 1 if step.label in labels else self.progress.step
+            self.progress.step += step in firsts
             self._results[step] = step.work(self)
         return self._results[steps[-1]]
 

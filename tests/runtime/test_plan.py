@@ -1,12 +1,15 @@
 import io
 import sys
 
+import dask
 import pytest
 from sklearn.linear_model import Ridge
 
 import daskconform as dc
 from daskconform.runtime import progress
-from daskconform.runtime.run import Run
+from daskconform.runtime.costs import Cost
+from daskconform.runtime.progress import Progress
+from daskconform.runtime.run import Run, Step, running
 from daskconform.store.status import Status
 from tests.store.watched import Watched, large_table, small_table, table, watched_frame
 
@@ -96,3 +99,14 @@ def test_a_bar_is_shown_on_a_terminal_or_on_request(watch, monkeypatch, stream, 
     monkeypatch.setattr(sys, "stderr", stream())
     small_table(watch, progress=asked)
     assert "40/40 fits" in sys.stderr.getvalue() if shown else sys.stderr.getvalue() == ""
+
+
+def test_the_count_of_steps_never_goes_back():
+    shown = []
+
+    def step(label, tasks=1):
+        return Step(label, lambda run: shown.append((run.progress.step, run.progress.steps)), Cost(tasks=tasks))
+
+    with running(dask.get, Progress("race", False)) as run:
+        run.perform([step("fitting"), step("fitting"), step("racing"), step("", 0), step("fitting"), step("racing")])
+    assert shown == [(1, 4), (1, 4), (2, 4), (2, 4), (3, 4), (4, 4)]
