@@ -1,7 +1,6 @@
 """Fresh, seeded copies of users' estimators."""
 
 import copy
-import functools
 import types
 import weakref
 from collections.abc import Mapping
@@ -17,8 +16,6 @@ from daskconform.fitting.boosters import booster_library, booster_seed, boosters
 from daskconform.fitting.introspection import classifies, components
 
 T = TypeVar("T")
-
-_seed_for = functools.lru_cache(maxsize=1024)(derived_seed)
 
 
 def clone(value: T) -> T:
@@ -53,12 +50,12 @@ def seeded_clone(template: T, seed: int, params: Mapping[str, object] | None = N
     for path, part in components(estimator):
         if booster_library(part):
             if booster_seed(part) is None:
-                part.set_params(random_state=_seed_for(seed, path))
+                part.set_params(random_state=derived_seed(seed, path))
         elif getattr(part, "random_state", 0) is None:
-            part.random_state = _seed_for(seed, path)
+            part.random_state = derived_seed(seed, path)
         elif _shuffles_without_a_seed(part):
             folds = StratifiedKFold if classifies(estimator) else KFold
-            part.cv = folds(part.cv, shuffle=True, random_state=_seed_for(seed, path))
+            part.cv = folds(part.cv, shuffle=True, random_state=derived_seed(seed, path))
     return estimator
 
 

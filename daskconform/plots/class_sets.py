@@ -46,13 +46,14 @@ def plot_sets(result: xr.Dataset, ax: AxesLike = None, y: VectorLike | None = No
         panel.pcolormesh(*edges, cells[:, order], cmap=colours, vmin=0, vmax=2, rasterized=cells.size > 3000, **rules)
         canvas.key(f"in the {interval_name(result, 'set')}", Patch(color=MEMBER))
         canvas.key("in the set, and predicted", Patch(color=BLUE))
-        if actual is not None:
+        if truth is not None and actual is not None:
             own = actual[order]
             covered, size = member[own, order] & (own >= 0), np.clip(400 / len(own), 3, 6)
             inside = dots(panel, (places[covered], own[covered]), size=size, color="w", mec=INK, mew=0.5)
             canvas.key("true label", inside)
             # A label that the classifier never saw has no line: its cross goes on the edge.
-            at = places[~covered], np.maximum(own[~covered], -0.5)
+            missed = ~covered & truth.notna().to_numpy()[order]
+            at = places[missed], np.maximum(own[missed], -0.5)
             canvas.key("true label, missed", dots(panel, at, "x", size + 1, color=RED, clip_on=False))
         named = np.arange(0, len(labels), len(labels) // MOST_NAMED + 1)
         name_ticks(panel.yaxis, named, labels[named])

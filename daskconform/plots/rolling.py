@@ -45,8 +45,8 @@ def plot_rolling(result: xr.Dataset, ax: AxesLike = None, y: VectorLike | None =
         )
         shortened |= _draw_latest(canvas, panel, sample, sample.column(y, "y"))
         panel.set_title("" if label is None else name(label), fontsize="medium")
-    if y is not None:
-        _draw_coverage(canvas, canvas.axes[-1], everything, as_numbers(everything.column(y, "y")))
+    if (values := as_numbers(everything.column(y, "y"))) is not None:
+        _draw_coverage(canvas, canvas.axes[-1], everything, values)
         if len(canvas.axes) == 2 and not shortened:
             canvas.axes[1].set_xlim(canvas.axes[0].get_xlim())
     notes = share_shown(len(chosen), len(labels), "series"), f"The band's last {MOST_STEPS} steps" * shortened
@@ -88,13 +88,15 @@ def _draw_latest(canvas: Canvas, ax: Axes, sample: Sample, truth: pd.Series | No
     return bool(steps.max() > MOST_STEPS)
 
 
-def _draw_coverage(canvas: Canvas, ax: Axes, sample: Sample, values: np.ndarray | None) -> None:
-    """The share of rows covered, over all series, in a window of the latest steps."""
+def _draw_coverage(canvas: Canvas, ax: Axes, sample: Sample, values: np.ndarray) -> None:
+    """The share of rows covered among those whose y is known, over all series, in a window of the latest steps."""
     times = _labels(sample.result, "time")
     for colour, level in zip(SERIES, levels_of(sample.result), strict=False):
-        banded = level.lower.notnull().values
-        covered = pd.Series((level.lower.values <= values) & (values <= level.upper.values))[banded]
-        by_step = covered.groupby(times[banded]).agg(["sum", "size"])
+        known = level.lower.notnull().values & ~np.isnan(values)
+        if not known.any():
+            raise InputError("y is missing in every row that has a band.")
+        covered = pd.Series((level.lower.values <= values) & (values <= level.upper.values))[known]
+        by_step = covered.groupby(times[known]).agg(["sum", "size"])
         window = max(len(by_step) // 15, min(int(np.ceil(50 / by_step["size"].mean())), len(by_step) // 2), 1)
         totals = by_step.rolling(window).sum()
         places = place_rows(ax, pd.Series(by_step.index, name=times.name), np.arange(len(by_step)), "time")

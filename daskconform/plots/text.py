@@ -129,7 +129,7 @@ def score_note(result: xr.Dataset) -> str:
     words = "" if score is None else SCORES.get(score, f"Score: {name(score)}")
     words += SCALES.get(result.attrs.get("scale", ""), "")
     if words and (delta := result.attrs.get("delta")) is not None:
-        words += f"; covers with probability {1 - delta:.6g}"
+        words += f"; its coverage holds with probability {1 - delta:.6g}"
     return words if by is None or not words else f"{words}; calibrated by {name(by)}"
 
 

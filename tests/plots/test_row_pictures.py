@@ -215,4 +215,16 @@ def test_adaptive_sets_are_in_order_of_size_and_delta_is_named(rows, legend):
     sizes = (figure.axes[0].collections[0].get_array() > 0).sum(axis=0)
     expected = sorted(zip(result.prediction.values, result.in_set.values.sum(axis=1), strict=True))
     assert sizes.tolist() == [size for _, size in expected]
-    assert legend(figure)[0] == "Adaptive sets (APS); covers with probability 0.95"
+    assert legend(figure)[0] == "Adaptive sets (APS); its coverage holds with probability 0.95"
+
+
+def test_a_missing_true_value_is_no_miss(rows, points):
+    values = np.linspace(0, 1, 150)
+    rolling = band_around(values, time=("row", np.arange(150))).assign_attrs(method="rolling_conformal")
+    coverage = dc.plot(rolling, y=np.where(np.arange(150) % 2, values, np.nan)).axes[-1].lines[0].get_ydata()
+    assert np.nanmin(coverage) == 1
+    X, y = rows[0], np.digitize(rows[1], [-1, 1])
+    sets = dc.conformal_sets(LogisticRegression(), X, y, X[:40], alpha=0.5, random_state=0)
+    missed = ~sets.in_set.values[np.arange(40), y[:40]]
+    (ax,) = dc.plot(sets, y=np.where(np.arange(40) < 20, y[:40], np.nan)).axes
+    assert len(points(ax, "x")) == missed[:20].sum() > 0
