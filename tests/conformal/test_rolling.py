@@ -154,13 +154,18 @@ def test_ways_to_give_times_agree():
     X, days = frame[["x"]], frame.day
     expected = dc.rolling_conformal(Ridge(), X, frame.y, start=40).upper.values
     ways = [(days, str(days.iloc[40].date())), (days.dt.strftime("%Y-%m-%d"), days.iloc[40].date()), (days.rank(), 41)]
+    elapsed = days - days.iloc[0]
+    ways += [(elapsed, elapsed.iloc[40]), (elapsed, elapsed.iloc[40].to_timedelta64())]
     for time, start in ways:
         np.testing.assert_array_equal(dc.rolling_conformal(Ridge(), X, frame.y, time=time, start=start).upper, expected)
 
 
-def test_a_training_window_may_be_a_duration():
+@pytest.mark.parametrize(("window", "elapsed"), [("2D", False), (np.timedelta64(2, "D"), False), ("2D", True)])
+def test_a_training_window_may_be_a_duration(window, elapsed):
     X, time = np.zeros((40, 1)), pd.date_range("2026-01-01", periods=40, freq="12h")
-    dc.rolling_conformal(Counted(), X, np.arange(40.0), time=time, refits=2, train_window="2D")
+    dc.rolling_conformal(
+        Counted(), X, np.arange(40.0), time=time - time[0] if elapsed else time, refits=2, train_window=window
+    )
     assert sorted(fit.tolist() for fit in Counted.fits) == [[16, 17, 18, 19], [26, 27, 28, 29]]
 
 
@@ -178,6 +183,9 @@ def test_too_short_a_history_gives_an_infinite_band_and_says_why():
         ({"start": 7}, "start must be"),
         ({"horizon": 100}, "at least 100 must come before"),
         ({"train_window": "a while"}, "train_window must be"),
+        ({"train_window": "3000"}, "train_window must be"),
+        ({"time": np.arange(len(panel())), "start": np.nan}, "start must be"),
+        ({"time": panel().day - panel().day.min(), "start": 40}, "start must be"),
         ({"refits": 0}, "refits must be"),
         ({"new": panel()[:3]}, "not after the last time"),
         ({"new": panel()[:3].assign(day=5)}, "zoned times in X, but numbers in X_new"),

@@ -15,6 +15,7 @@ from daskconform.conformal.rolling.planning import RollingPlan, backtest_band, f
 from daskconform.conformal.rolling.schedule import Start, Timeline, Window
 from daskconform.conformal.scores import Normalized, Quantiles, Score, Signed, check_score
 from daskconform.conformal.scoring import Band
+from daskconform.conformal.split_conformal import by_name
 from daskconform.data.block import Block
 from daskconform.data.reading import is_column_name
 from daskconform.data.types import ErrorRates, Estimator, TableLike, VectorLike, VectorOrColumn
@@ -133,7 +134,7 @@ def rolling_conformal(
         fits.fits.engine,
         [*steps, Step("banding", banding, rows_cost(rows, outputs, counted=new is None))],
         estimator=estimator,
-        by=None if by is None else str(by) if is_column_name(by, X) else "labels",
+        by=by_name(by, X),
         horizon=horizon,
         refits=n_periods,
     )

@@ -2,16 +2,16 @@
 
 import datetime
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
 
 from daskconform.analysis import checks
 from daskconform.analysis.call import Call
-from daskconform.analysis.splitting import is_share
 from daskconform.data.bins import Bins
 from daskconform.data.block import Block
 from daskconform.data.row_keys import as_times, time_kind, time_numbers, times_of
@@ -23,7 +23,7 @@ from daskconform.runtime.reduction import Reduction, reduce_table
 from daskconform.runtime.run import Run, Step
 from daskconform.stats.ranks import as_fraction
 
-Start: TypeAlias = float | str | datetime.date | np.datetime64
+Start: TypeAlias = float | str | datetime.date | np.datetime64 | datetime.timedelta | np.timedelta64
 """A share of the steps, or a time."""
 
 Window: TypeAlias = int | str | datetime.timedelta | np.timedelta64 | None
@@ -53,40 +53,45 @@ class Timeline:
 
         return cls(call.times, call.perform(Step("reading the times' type", read)))
 
+    @property
+    def _has_numbers(self) -> bool:
+        return not isinstance(self.like, pd.DatetimeIndex | pd.TimedeltaIndex)
+
     def count_later_steps(self, call: Call, new: Table) -> int:
         """The number of distinct times among the new rows, which must all be later than the training rows'."""
         return count_steps_after(call, new, self.like, self.steps.edges[-1])
 
     def step_at(self, start: Start) -> int:
         """The first step that is predicted."""
-        if is_share(start) and 0 < start < 1:
+        if _is_number(start) and 0 < start < 1:
             return math.floor(as_fraction(start) * len(self.steps))
-        if isinstance(self.like, pd.DatetimeIndex) and not isinstance(start, Real):
-            try:
-                time = pd.Timestamp(start)
-            except (TypeError, ValueError) as error:
-                raise InputError(f"start must be a share between 0 and 1, or a time: {error}") from None
-            if time.tz is not None and self.like.tz is None:
+        time: Any = None
+        if self._has_numbers:
+            time = start if _is_number(start) and math.isfinite(start) else None
+        elif isinstance(self.like, pd.DatetimeIndex):
+            time = _read(pd.Timestamp, start)
+            if time is not None and time.tz is not None and self.like.tz is None:
                 raise InputError("start has a time zone, but the times of X have none.")
-            time = time.tz_localize(self.like.tz) if time.tz is None else time
-            return int(np.searchsorted(self.steps.edges, time_numbers(pd.DatetimeIndex([time]))[0]))
-        if isinstance(start, bool) or not isinstance(start, Real) or isinstance(self.like, pd.DatetimeIndex):
+            time = time.tz_localize(self.like.tz) if time is not None and time.tz is None else time
+        else:
+            time = _read(pd.Timedelta, start)
+        if time is None:
             raise InputError(f"start must be a share between 0 and 1, or a time like those of X, not {start!r}.")
-        return math.ceil(start) if self.like is None else int(np.searchsorted(self.steps.edges, start))
+        return math.ceil(time) if self.like is None else int(np.searchsorted(self.steps.edges, time_numbers([time])[0]))
 
     def window_starts(self, stops: np.ndarray, window: Window) -> np.ndarray:
         """The first training step of fits whose training ends before the steps ``stops``."""
         if window is None:
             return np.zeros_like(stops)
-        if isinstance(window, Real) or not isinstance(self.like, pd.DatetimeIndex):
+        if _is_number(window):
             return np.maximum(stops - checks.whole_number("train_window", window, 1), 0)
-        try:
-            duration = pd.Timedelta(window)
-        except (TypeError, ValueError):
-            duration = pd.NaT
-        if not duration > pd.Timedelta(0):
-            raise InputError(f"train_window must be a number of steps, or a duration such as '90D', not {window!r}.")
-        earliest = self.steps.edges[stops - 1] - time_numbers(pd.TimedeltaIndex([duration]))[0]
+        duration = None if self._has_numbers or str(window).isdigit() else _read(pd.Timedelta, window)
+        if duration is None or duration < pd.Timedelta(1, "us"):
+            raise InputError(
+                f"train_window must be a number of steps or, where time holds times, a duration such as '90D', not "
+                f"{window!r}."
+            )
+        earliest = self.steps.edges[stops - 1] - time_numbers([duration])[0]
         return np.searchsorted(self.steps.edges, earliest, "right")
 
     def backtest(self, start: Start, refits: int, horizon: int, window: Window) -> Forward:
@@ -128,6 +133,19 @@ def count_steps_after(call: Call, new: Table, like: pd.Index | None, last: float
             "For bands along X itself, leave X_new out."
         )
     return len(times)
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    """NumPy counts its durations among the integers."""
+    return isinstance(value, Real) and not isinstance(value, bool | np.timedelta64)
+
+
+def _read(kind: type[pd.Timestamp] | type[pd.Timedelta], value: Any) -> Any:
+    """The value as a time or a duration, or None if it is none. pandas would take a number for nanoseconds."""
+    with suppress(TypeError, ValueError):
+        if not (_is_number(value) or isinstance(value, bool) or pd.isna(found := kind(value))):
+            return found
+    return None
 
 
 def _no_times(block: Block) -> pd.Index:
