@@ -2,7 +2,8 @@
 
 A step is one distinct time. At step t a series' threshold is exp(l) times the conformal threshold of its latest
 scores, among those at least ``horizon`` steps old. When a step becomes known, l rises by a learning rate times
-(the share of its rows missed - alpha). This is Angelopoulos, Candès and Tibshirani's (2023) method, on a log scale.
+(the share of its rows missed - alpha). This is Angelopoulos, Candès and Tibshirani's (2023) method, on a log scale
+and with a floor under l.
 """
 
 import math
@@ -16,6 +17,10 @@ from daskconform.stats.compiled import kernel
 from daskconform.stats.ranks import as_fraction
 
 _FEW_CHANGES = 16  # up to this many, scores are inserted into a sorted window; past it, the window is sorted anew
+
+# While predictions are exact, as for a product that sells nothing, no threshold misses. Without a floor l would keep
+# falling, and the band would stay empty for hundreds of steps once the errors began.
+_LEAST_LOG_SCALE = -3.0
 
 
 def window_size(alpha: float) -> int:
@@ -260,7 +265,7 @@ def _correct(
                 for own in range(known, last):
                     missed += scores[own] > thresholds[own]
                 if not np.isnan(thresholds[known]):
-                    log_scale += rate * (missed / (last - known) - alpha)
+                    log_scale = max(log_scale + rate * (missed / (last - known) - alpha), _LEAST_LOG_SCALE)
                 if not needed[known]:
                     log_scales[series] = log_scale
                 known = last

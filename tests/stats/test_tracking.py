@@ -66,7 +66,7 @@ def test_a_forecast_knows_every_step_and_an_unseen_series_borrows():
 SEQUENCES = {
     "abrupt shifts": lambda noise: np.abs(noise) * np.repeat([1, 1000, 0.001, 50], 1500),
     "growing": lambda noise: np.exp(np.arange(len(noise)) / 200),
-    "zero at first": lambda noise: np.abs(noise) * (np.arange(len(noise)) > 300),
+    "zero at first": lambda noise: np.abs(noise) * (np.arange(len(noise)) > 100),
     "negative at first": lambda noise: noise - 5 * (np.arange(len(noise)) < 3000),
 }
 
@@ -79,3 +79,11 @@ def test_the_long_run_miss_rate_is_alpha_plus_a_vanishing_term(name, horizon):
     missed = (scores > thresholds[:, 0])[~np.isnan(thresholds[:, 0]) & (steps < tracker.steps[0])]
     assert missed.mean() == pytest.approx(0.1 + tracker.log_scales.item() / (tracker.learning_rate * len(missed)))
     assert missed.mean() == pytest.approx(0.1, abs=0.005)
+
+
+@pytest.mark.parametrize("share", [0, 0.02])
+def test_a_series_that_was_long_predicted_exactly_is_soon_covered_again(share):
+    rng, steps = np.random.default_rng(0), np.arange(3000)
+    scores = np.where(steps < 2800, 3 * (rng.random(3000) < share), np.abs(rng.normal(size=3000)))
+    thresholds = in_pieces(0 * steps, steps, scores, [0.1], 1, [1000, 2810])[1][:, 0]
+    assert (scores <= thresholds)[2830:].mean() > 0.85  # with no floor under l, under 0.4
