@@ -190,7 +190,7 @@ def _add_runs_of_spans(
     stage: Stage, pieces: Sequence[_Piece], least_rows: int
 ) -> Iterator[tuple[list[int], list[int], list[Ref]]]:
     """Consecutive spans that have ``least_rows``, or are the last; the blocks with rows in them; and those rows."""
-    pieces_in, spans, rows = defaultdict(list), [], 0
+    pieces_in, spans, rows = defaultdict(list), list[int](), 0
     for number, piece in enumerate(pieces):
         for span in piece.counts:
             pieces_in[span].append(number)
@@ -240,7 +240,7 @@ def _within(by_span: _BySpan, spans: Sequence[int]) -> ScoredRows:
 
 
 def _joined(*parts: _Arrays) -> _Arrays:
-    return parts[0]._make(np.concatenate(same, axis=-1) for same in zip(*parts, strict=True))
+    return type(parts[0])(*(np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)))
 
 
 def _advance_pooled(pooled: PooledScores, *parts: ScoredRows) -> tuple[PooledScores, PooledThresholds]:
