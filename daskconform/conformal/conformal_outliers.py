@@ -1,5 +1,6 @@
 """Conformal p-values for how unusual new rows are."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, Unpack
 
@@ -98,6 +99,11 @@ def conformal_outliers(
 
     def sort(run: Run) -> SortedParts:
         warn_if_infinite(count, np.array(alpha), "No row can be flagged")
+        if correction == "bonferroni" and 1 <= as_fraction(alpha) * (count + 1) < new.rows:
+            checks.warn(
+                f"No row can be flagged: with correction='bonferroni' and alpha={alpha:g}, {new.rows:,} new rows need "
+                f"at least {math.ceil(new.rows / as_fraction(alpha)) - 1:,} calibration rows, and there are {count:,}."
+            )
         return SortedParts.of(run, Series(table, _held_out_scores, [fits.results(run).held_out.reader()], count))
 
     def flag(run: Run) -> xr.Dataset:
@@ -145,7 +151,7 @@ class Unusualness(Response):
 def _zeros_beside(X: Any) -> Any:
     """A y for fits that ignore it."""
     X = X.data if isinstance(X, xr.DataArray) else X
-    if isinstance(X, dd.DataFrame):
+    if isinstance(X, dd.DataFrame | dd.Series):
         return X.map_partitions(_zero_series, meta=_zero_series(meta_of(X)))
     if isinstance(X, da.Array):
         rows = X.chunks[0]
@@ -153,7 +159,7 @@ def _zeros_beside(X: Any) -> Any:
     return np.zeros(X.shape[0] if hasattr(X, "shape") else len(X) if hasattr(X, "__len__") else 0)
 
 
-def _zero_series(partition: pd.DataFrame) -> pd.Series:
+def _zero_series(partition: pd.DataFrame | pd.Series) -> pd.Series:
     return pd.Series(0.0, index=partition.index)
 
 
@@ -191,6 +197,13 @@ def _last_flagged_rank(run: Run, ranks: np.ndarray | da.Array, count: int, alpha
         tally = _tally(ranks, int(level))
     found, counts = tally
     passing = found[found * float(len(ranks)) <= float(level) * (1 + 1e-15) * counts.cumsum()]
+    if not len(passing) and len(found) and found[0] == 1:
+        checks.warn(
+            f"No row is flagged, though {counts[0]:,} of the {len(ranks):,} new rows are more unusual than all "
+            f"{count:,} calibration rows (by chance, about {len(ranks) / (count + 1):,.1f} would be). With so few "
+            f"calibration rows, correction='fdr' flags either none or at least {math.ceil(len(ranks) / level):,}. "
+            "To find fewer outliers than that, calibrate on more rows."
+        )
     return int(passing[-1]) if len(passing) else 0
 
 

@@ -1,10 +1,13 @@
 """Outlier p-values against their definition, and the false discovery rate by simulation."""
 
 import dask
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import false_discovery_control
 from sklearn.ensemble import IsolationForest
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import KernelDensity, LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
@@ -90,3 +93,21 @@ def test_what_cannot_work_is_named():
         conformal_outliers(LocalOutlierFactor(), X, NEW)
     with pytest.warns(dc.DaskconformWarning, match="No row can be flagged.*at least 9"):
         assert not conformal_outliers(KernelDensity(), X[:10], NEW).is_outlier.any()
+
+
+@pytest.mark.parametrize(
+    ("correction", "message"), [("fdr", "either none or at least 50"), ("bonferroni", "at least 9,999 calibration")]
+)
+def test_too_few_calibration_rows_to_flag_a_glaring_outlier_are_named(correction, message):
+    old, new = np.split(np.random.default_rng(2).normal(size=(1400, 2)), [400])
+    new[0] = 50
+    with pytest.warns(dc.DaskconformWarning, match=message):
+        assert not conformal_outliers(Distance(), old, new, correction=correction, random_state=0).is_outlier.any()
+
+
+def test_lazy_texts():
+    texts = pd.Series(["red apple", "green apple", "red pear"] * 20)
+    detector = make_pipeline(CountVectorizer(), IsolationForest(n_estimators=3))
+    lazy = dd.from_pandas(texts, npartitions=2)
+    expected, found = (conformal_outliers(detector, own, own, random_state=0) for own in (texts, lazy))
+    np.testing.assert_allclose(found.p_value, expected.p_value)
