@@ -96,7 +96,8 @@ class FitSpec:
     def failure(self, what: str, candidate: int, fold: int, cause: str, X: Features = None) -> DaskconformError:
         """The error for a fit, prediction or loss. Given the rows, it names any columns that are the cause."""
         message = f"{what} failed for {self.describe(candidate, fold)}: "
-        if X is not None and any(word in cause.lower() for word in _WORDS_FOR_MISSING):
+        quotes_a_cell = "could not convert string" in cause  # whose text may hold any word, as "finance" holds "nan"
+        if X is not None and not quotes_a_cell and any(word in cause.lower() for word in _WORDS_FOR_MISSING):
             seen = self.sees(candidate)
             if missing := self.schema.name_missing(column for column in columns_with_missing(X) if seen[column]):
                 return InputError(message + missing)

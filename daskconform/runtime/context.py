@@ -20,6 +20,7 @@ from daskconform._compat.cluster import is_on_worker, share_of_memory_used, task
 from daskconform.runtime.memory import Budget, return_free_memory, spare_memory
 from daskconform.store.markers import FitMarkers
 
+KILLS_WORKERS = "a worker died each time that it ran, as when a fit crashes or needs more memory than there is"
 _HAND_BACK_SECONDS = 5.0
 _DEATHS_OF_A_KILLER = 3  # the first may have been another fit's doing; for the others it ran alone
 _ALL_THREADS = 10**6
@@ -90,9 +91,7 @@ def running_fit(name: Callable[[], str]) -> Iterator[None]:
 def _marked(markers: FitMarkers, name: str) -> Iterator[None]:
     deaths = markers.deaths(name)
     if deaths >= _DEATHS_OF_A_KILLER:
-        raise RuntimeError(
-            "a worker died each time that it ran, as when a fit crashes or needs more memory than there is"
-        )
+        raise RuntimeError(KILLS_WORKERS)
     # A suspect runs alone, so that no other fit shares the blame.
     with _threads.share(_ALL_THREADS if deaths else 1, _ALL_THREADS, stop_if_cancelled), markers.marking(name):
         yield

@@ -150,8 +150,8 @@ class QuantileTracker:
                 short = np.flatnonzero(is_new & np.isnan(bases))
                 bases[short] = pooled.values[side, level, np.searchsorted(pooled.steps, self.steps[short])]
             state = self.thresholds[side, level], self.log_scales[side, level]
-            rule = self.horizon, self.alphas[level], self.learning_rate
-            _correct(bounds, self.steps, self.scores[side], bases, is_new, needed, *state, *rule)
+            scores, alpha = self.scores[side], self.alphas[level]
+            _correct(bounds, self.steps, scores, bases, is_new, needed, *state, self.horizon, alpha, self.learning_rate)
         return needed
 
 

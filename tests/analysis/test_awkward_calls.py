@@ -10,6 +10,7 @@ from sklearn.ensemble import StackingRegressor
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.model_selection import GroupKFold
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
 
 import daskconform as dc
 from tests.helpers import assert_same_numbers, frame, regression
@@ -115,3 +116,9 @@ def test_an_array_from_a_sorted_frame_on_a_cluster_is_refused(client):
 def test_y_as_the_name_of_a_column_with_two_levels():
     table = pd.concat({"measured": frame(X), "wanted": pd.DataFrame({"y": Y})}, axis=1)
     assert_same_numbers(band(table, table, ("wanted", "y")), band(TABLE))
+
+
+def test_text_is_blamed_and_not_the_gaps_that_the_model_takes():
+    rows = pd.DataFrame({"age": [np.nan, *range(39)], "sector": "finance", "y": np.arange(40.0)})
+    with pytest.raises(dc.FitError, match="Column 'sector' does not hold numbers"):
+        dc.cvc([DecisionTreeRegressor()], rows, "y")

@@ -52,7 +52,7 @@ def test_columns_are_matched_by_name(model):
     np.testing.assert_allclose(expected.prediction, model.predict(X[:5]))
     for rows in MIXED, ROWS, pd.DataFrame(ROWS):
         assert_matches(band(model, rows), BAND, [expected[name] for name in BAND])
-    with pytest.raises(dc.DaskconformError, match="column 'age', which X lacks"):
+    with pytest.raises(dc.InputError, match=r"^The frozen model .* column 'age', which X lacks"):
         band(model, MIXED.drop(columns="age"))
 
 

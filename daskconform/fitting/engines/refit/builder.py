@@ -15,8 +15,7 @@ _PLAIN = {type(None), bool, int, float, str}
 
 def build(spec: FitSpec, candidate: int) -> Any:
     """A candidate as a fresh, seeded estimator."""
-    family, member = spec.candidates.locate(candidate)
-    return seeded_clone(family.template(member), spec.seed, family.params(member))
+    return spec.candidates.estimator(candidate, spec.seed)
 
 
 class Builder:

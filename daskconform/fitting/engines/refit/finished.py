@@ -15,6 +15,7 @@ from daskconform.fitting.introspection import components
 from daskconform.fitting.models.model import Model
 from daskconform.fitting.predictions import FitOutput, Predictor, StoredPredictions
 from daskconform.fitting.spec import FitInfo, FitSpec, cause_of
+from daskconform.runtime.context import KILLS_WORKERS
 
 
 @dataclass
@@ -38,13 +39,12 @@ def failed(spec: FitSpec, what: str, candidate: int, fold: int, error: Exception
 def _has_frozen_step(spec: FitSpec, candidate: int) -> bool:
     """Such a candidate's columns are checked when it is "fitted", by an error that is the user's to see."""
     family, member = spec.candidates.locate(candidate)
-    return any(isinstance(part, FrozenEstimator) for _, part in components(family.template(member)))
+    return any(isinstance(part, FrozenEstimator) for _, part in components(family.template(member), frozen=True))
 
 
 def died(spec: FitSpec, candidate: int, fold: int) -> FinishedFit:
     """A fit that kept killing its worker. Raises, unless failures are excluded."""
-    cause = "a worker died each time that it ran, as when a fit crashes or needs more memory than there is"
-    failure = spec.failure("The fit", candidate, fold, cause)
+    failure = spec.failure("The fit", candidate, fold, KILLS_WORKERS)
     if not spec.exclude:
         raise failure
     return FinishedFit(FitInfo(fold, candidate, error=str(failure)))
