@@ -110,7 +110,7 @@ def evaluate(
     if groups is None:
         sums, (gap, bad_weight, known) = dask.compute(terms.sum("row", skipna=False), checked)
     else:
-        sums, (gap, bad_weight, known) = _by_group(terms, groups, checked)
+        sums, (gap, bad_weight, known) = _by_group(terms, groups, getattr(by, "dtype", None), checked)
         sums = sums.isel(group=sums["rows"].values > 0)
     if bad_weight < len(y):
         raise InputError(f"sample_weight must be finite and not negative, which it is not at row {int(bad_weight):,}.")
@@ -325,8 +325,10 @@ def _codes(values: np.ndarray, levels: pd.Index) -> np.ndarray:
     return level_codes(levels, values.astype(object) if values.dtype.kind == "T" else values)
 
 
-def _by_group(measures: xr.Dataset, groups: xr.DataArray, counts: Any) -> tuple[xr.Dataset, Any]:
+def _by_group(measures: xr.Dataset, groups: xr.DataArray, dtype: object, counts: Any) -> tuple[xr.Dataset, Any]:
     """The sum of each measure within each group, and ``counts``, computed in the same pass.
+
+    The groups are sorted: in the order of their categories, if the ``dtype`` that they were given in has one.
 
     xarray's ``groupby`` loops over the groups, and needs them in memory. It is 8 times slower with 10 groups, and 50
     times with thousands.
@@ -342,6 +344,9 @@ def _by_group(measures: xr.Dataset, groups: xr.DataArray, counts: Any) -> tuple[
     levels = unique_levels([pd.Series(own, dtype=object) for own, _ in parts])
     typed = pd.Index(list(levels), tupleize_cols=False)  # so that numbers and bins sort as such, not as text
     levels = levels[np.argsort(plain_labels(typed), kind="stable") if typed.dtype == object else typed.argsort()]
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        ranks = level_codes(unique_levels([dtype.categories]), levels)
+        levels = levels[np.argsort(np.where(ranks < 0, len(dtype.categories), ranks), kind="stable")]
     sums = [np.zeros((len(levels), *shape)) for shape in (array.shape[1:] for array in arrays[1:])]
     for own, own_sums in parts:
         for total, more in zip(sums, own_sums, strict=True):

@@ -173,3 +173,13 @@ def test_by_names_a_level_of_the_rows_labels():
 def test_bad_periods_and_weights(options, message):
     with pytest.raises(dc.InputError, match=message):
         dc.evaluate(dc.split_conformal(Ridge(), X, y, X_NEW), Y_NEW, **options)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_ordered_categories_keep_their_order(lazy):
+    band, order = dc.split_conformal(Ridge(), X, y, X_NEW, random_state=0), ["low", "unused", "medium", "high"]
+    labels = ["high"] * 5 + [None] * 10 + ["medium"] * 20 + ["low"] * 25
+    by = pd.Series(pd.Categorical(labels, order, ordered=True))
+    found = dc.evaluate(band, Y_NEW, by=dd.from_pandas(by, 3) if lazy else by)
+    assert found.group.values[:3].tolist() == ["low", "medium", "high"]
+    assert found.rows.values.tolist() == [25, 20, 5, 10]
