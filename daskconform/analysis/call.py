@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
+import dask.array as da
 import numpy as np
 import sklearn
 import xarray as xr
@@ -363,6 +364,6 @@ def _rows_at(block: Block, positions: np.ndarray | None, features: bool) -> Bloc
 
 def _with_attributes(last: Step[xr.Dataset], attributes: dict[str, Any], run: Run) -> xr.Dataset:
     result = run.result(last)
-    lazy = any(variable.chunks is not None for variable in result.variables.values())
+    lazy = any(isinstance(own.data, da.Array) for own in result.variables.values() if type(own) is xr.Variable)
     result.attrs = attributes | result.attrs | {"lazy_rows": lazy}
     return result

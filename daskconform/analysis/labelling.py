@@ -118,7 +118,8 @@ def band_dataset(
     alpha_dims, coordinates = alpha_axis(alphas)
     described = {n: (dims if n == "prediction" else (*dims, *alpha_dims), text) for n, text in BAND_NAMES.items()}
     result = along_rows(table, arrays, described, {**coordinates, **(models or {})})
-    return result if alphas.ndim else result.assign_attrs(alpha=float(alphas))
+    result.attrs |= {} if alphas.ndim else {"alpha": float(alphas)}
+    return result
 
 
 def band_outputs(alphas: np.ndarray, models: tuple[int, ...] = ()) -> dict[str, tuple[tuple[int, ...], Any]]:

@@ -109,7 +109,8 @@ class CalibrationPlan:
         def work(run: Run) -> xr.Dataset:
             arrays = self.map_rows(run, rows, _band, _band_needs, [alphas, outputs], outputs, self.work_per_row)
             result = band_dataset(rows, arrays, alphas, models() if models else None)
-            return result.assign_attrs(self.attributes(run), engine=self.fits.results(run).engine)
+            result.attrs |= {**self.attributes(run), "engine": self.fits.results(run).engine}
+            return result
 
         return Step("banding", work, rows_cost(rows, outputs, counted=self.in_sample))
 
