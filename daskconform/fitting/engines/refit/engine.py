@@ -111,6 +111,8 @@ class RefitEngine(Engine):
 
     def _holds_whole(self, table: Table, resources: Resources) -> bool:
         """Whether a table can go to every fitting task."""
+        if not self.spec.split.n_used and table.blocks > 1:  # frozen models go to the rows, a block at a time
+            return False
         trains = self.spec.split.n_used / table.rows if table is self.job.table else 0
         small = table.nbytes <= resources.memory // (6 if trains >= 0.25 else 16)
         return small or trains == 1 or not (table.lazy or resources.cluster)
