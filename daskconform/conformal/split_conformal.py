@@ -108,7 +108,7 @@ def split_conformal(
     estimators = [checks.regressor("estimator", own, frozen=True) for own in candidates.templates()]
     table = call.table(X, y, several_targets=True, columns={"by": labels})
     if table.schema.targets:
-        _check_for_several_targets(None if several else estimators[0], score, split)
+        check_for_several_targets(None if several else estimators[0], score, split)
     new = call.new_rows(X_new, columns={"by": new_labels})
     parts = call.split(split, prefitted=score.is_prefitted(estimators) and not table.schema.targets)
     resolved = candidates.for_schema(table.schema)
@@ -128,7 +128,7 @@ def split_conformal(
     )
 
 
-def _check_for_several_targets(estimator: Estimator | None, score: Score, split: SplitLike) -> None:
+def check_for_several_targets(estimator: Estimator | None, score: Score, split: SplitLike) -> None:
     """``estimator`` is None for candidates."""
     if estimator is None:
         raise InputError("With several targets, estimator must be one model, not candidates. Call once for each.")

@@ -46,8 +46,8 @@ def read_table(
     y, targets = _targets(y, X, conversion)
     if targets and not several_targets:
         raise InputError(
-            f"y must be one column here, but it has {len(targets):,}. Only dc.split_conformal takes several targets: "
-            "for anything else, take them one at a time."
+            f"y must be one column here, but it has {len(targets):,}. Only dc.split_conformal takes several targets, "
+            'as does ConformalRegressor with method="split": for anything else, take them one at a time.'
         )
     conversion = replace(conversion, classes=classes, targets=targets)
     table = _read(X, {"y": y, **(columns or {})}, conversion, index, compute, digests, argument)
@@ -147,6 +147,12 @@ def column_names(values: Any) -> Sequence[Hashable]:
     return list(
         getattr(values, "column_names" if hasattr(type(values), "column_names") else "columns", range(shape[1]))
     )
+
+
+def lists_columns(y: Any, X: Any) -> bool:
+    """Whether y is a list of names of the columns of X, which may be any input."""
+    is_named = hasattr(X, "columns") or isinstance(X, xr.DataArray)
+    return is_named and isinstance(y, list | pd.Index) and _lists_columns(y, *_unwrap(X, "X")[:2])
 
 
 def _lists_columns(y: Any, X: Any, conversion: Conversion) -> bool:

@@ -19,7 +19,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskconform._compat.collections import meta_of
 from daskconform.data.block import Features, unmasked
-from daskconform.data.reading import as_array, in_memory, prepare_new_rows, with_pandas_names
+from daskconform.data.reading import (
+    as_array,
+    column_names,
+    in_memory,
+    lists_columns,
+    prepare_new_rows,
+    with_pandas_names,
+)
 from daskconform.data.schema import Schema
 from daskconform.data.types import TableLike, VectorLike, VectorOrColumn
 from daskconform.errors import FitError, InputError
@@ -42,9 +49,10 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if not (np.isscalar(y) or _is_plain(y, 1) or _is_labelled_or_lazy(y)):
-            y = column_or_1d(y, warn=True)
         X = with_pandas_names(X)
+        is_ready = np.isscalar(y) or _is_plain(y, 1) or _is_labelled_or_lazy(y)
+        if not (is_ready or len(column_names(y)) > 1 or lists_columns(y, X)):
+            y = column_or_1d(y, warn=True)
         if _is_labelled_or_lazy(X):
             return X, y
         X = as_array(X) if isinstance(X, list | tuple) else X

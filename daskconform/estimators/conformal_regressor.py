@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from daskconform.analysis import checks
@@ -23,7 +24,7 @@ from daskconform.conformal.rolling.schedule import Start, Window, count_steps_af
 from daskconform.conformal.scores import Quantiles, Score
 from daskconform.data.block import Block
 from daskconform.data.columns import unique_levels
-from daskconform.data.reading import in_memory, is_column_name
+from daskconform.data.reading import in_memory, is_column_name, lists_columns
 from daskconform.data.table import MemoryTable
 from daskconform.data.types import CVLike, ErrorRates, Estimator, SplitLike, TableLike, VectorLike, VectorOrColumn
 from daskconform.errors import InputError
@@ -31,12 +32,12 @@ from daskconform.estimators.base import scikit_learn_errors
 from daskconform.estimators.conformal_estimator import ConformalEstimator
 from daskconform.estimators.kept_rows import KeptRows
 from daskconform.estimators.kept_scores import KeptScores, SplitScores
-from daskconform.estimators.regressor_bands import banding, interval_ends, point_predictions, quantiles
+from daskconform.estimators.regressor_bands import banding, interval_ends, point_predictions, quantiles, target_shape
 from daskconform.estimators.regressor_methods import Methods, check_method, check_method_score
 from daskconform.estimators.saving.labels import label_from_json, label_to_json
 from daskconform.estimators.saving.parts import ModelParts
 from daskconform.estimators.tracked_scores import TrackedScores
-from daskconform.fitting.responses import Response
+from daskconform.fitting.targets import regression_response
 from daskconform.stats.ranks import rows_needed, tail_rates
 from daskconform.store.location import StoreLike
 
@@ -136,6 +137,11 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         self.engine = engine
         self.progress = progress
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.method == "split"
+        return tags
+
     @scikit_learn_errors()
     def fit(
         self,
@@ -150,6 +156,9 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
 
         ``y``, ``groups`` (for "split"), ``time`` (for "rolling") and ``sample_weight`` are each a vector, or the name
         of a column of ``X``. Any other keyword goes to every call of the estimator's ``fit``.
+
+        For "split", ``y`` may be several targets: a list of names, a frame or a 2-D array. Their intervals then cover
+        them all at once.
         """
         X, y = self._training_data(X, y)
         facts = {"groups": groups, "time": time, "sample_weight": params.pop("sample_weight", None)}
@@ -162,7 +171,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
             check_cv(self.cv)
         score, bounds = check_method_score(method, self.conformity_score), Bounds.of(self.bounds)
         checks.regressor("estimator", self.estimator, frozen=method in ("split", "rolling"))
-        table = self._training_table(call, X, y)
+        table = self._training_table(call, X, y, several_targets=method == "split")
         methods = Methods(call, table, self.estimator, score, bounds)
         if method == "split":
             fit = methods.split(self.split, self.delta)
@@ -170,7 +179,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
             fit = methods.rolling(self.alphas, self.start, self.refits, self.horizon, self.train_window)
         else:
             fit = methods.cv_plus(self.cv) if method == "cv+" else methods.full()
-        self._fitted(call, X, table, fit.reader, Response(), groups, **fit.attributes)
+        self._fitted(call, X, table, fit.reader, regression_response(table.schema), groups, **fit.attributes)
         self._kept = fit.scores or self._kept_rows(X, y)
         self._time_column = time if is_column_name(time, X) else None
         return self
@@ -209,10 +218,10 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         return time
 
     def predict(self, X: TableLike) -> np.ndarray | da.Array:
-        """The point predictions of ``estimator_``."""
+        """The point predictions of ``estimator_``: of shape (rows,), or (rows, targets) for several."""
         X = self._new_data(X)
         score = Score() if isinstance(self._kept, KeptRows) else self._kept.scorer.score
-        return self._map_blocks(partial(point_predictions, self._reader, score), X)
+        return self._map_blocks(partial(point_predictions, self._reader, score), X, target_shape(self._reader))
 
     def predict_interval(self, X: TableLike, alpha: ErrorRates = 0.1) -> np.ndarray | da.Array:
         """The intervals that miss a share ``alpha`` of new rows.
@@ -220,14 +229,15 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         Returns
         -------
         array of shape (rows, 2), or (rows, 2, len(alpha)) for a sequence
-            The lower and upper ends. For Dask input it is a lazy Dask array.
+            The lower and upper ends. Several targets add an axis after the second. For Dask input it is a lazy Dask
+            array.
         """
         X, alphas = self._new_data(X), checks.error_rates(alpha)
         if isinstance(kept := self._kept, KeptRows):
             band = kept.band(X, alpha=alpha)
             return np.stack([band.lower.data, band.upper.data], axis=1)
         ends = partial(interval_ends, kept.calibration(alphas), self._reader, alphas)
-        return self._map_warning(ends, partial(kept.warn, alphas), X, (2, *alphas.shape))
+        return self._map_warning(ends, partial(kept.warn, alphas), X, (2, *target_shape(self._reader), *alphas.shape))
 
     def predict_quantiles(
         self, X: TableLike, levels: ArrayLike = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -242,6 +252,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         X, wanted = self._new_data(X), check_levels(levels)
         if not isinstance(kept := self._kept, SplitScores) or isinstance(kept.scorer.score, Quantiles):
             raise InputError('predict_quantiles needs method="split", with any score but dc.Quantiles.')
+        if self._schema.targets:
+            raise InputError("predict_quantiles is for one target. Fit a model to each.")
         rates, _ = tail_rates(wanted)
         calibration = kept.distribution(rates)
 
@@ -298,7 +310,11 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         return self._finish(call, banding(new, calibration, self._reader, alphas, labels))
 
     def score(self, X: TableLike, y: VectorOrColumn, sample_weight: VectorLike | None = None) -> float:
-        """The R² of `predict`."""
+        """The R² of `predict`. For several targets it is their mean, and a frame's columns are matched by name."""
+        self._check_fitted()
+        if targets := list(self._schema.targets):
+            y = X[y] if lists_columns(y, X) else y
+            y = y[targets] if set(targets) <= set(getattr(y, "columns", ())) else y
         return self._score_of(r2_score, X, y, sample_weight)
 
     def _parts(self) -> ModelParts:
@@ -314,7 +330,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
     @classmethod
     def _from_parts(cls, parts: ModelParts) -> Self:
         model, is_full = cls(**parts.parameters()), parts.about["result"]["method"] == "full_conformal"
-        model._restore(parts, Response())
+        model._restore(parts, regression_response(parts.schema()))
         model._time_column = label_from_json(parts.about["time_column"])
         model._kept = model._kept_rows(*parts.rows()) if is_full else parts.kept_scores()
         return model

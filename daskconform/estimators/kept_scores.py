@@ -39,8 +39,8 @@ class KeptScores(ABC):
 class SplitScores(KeptScores):
     """For split conformal: a score for each calibration row, with ``sizes[s]`` rows of each stratum s in turn.
 
-    They are signed residuals, which serve bands and quantiles alike, unless the score is `Quantiles`. For rows in
-    dependent groups, ``group_sizes`` has the size of each one's group.
+    They are signed residuals, which serve bands and quantiles alike, unless the score is `Quantiles` or there are
+    several targets. For rows in dependent groups, ``group_sizes`` has the size of each one's group.
     """
 
     values: np.ndarray

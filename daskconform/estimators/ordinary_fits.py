@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.multioutput import MultiOutputRegressor
 
 from daskconform.data.block import own_copy
 from daskconform.data.schema import Schema
@@ -18,6 +19,7 @@ from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.responses import Response
 from daskconform.fitting.spec import FitSpec
 from daskconform.fitting.spread import ReaderWithSpread
+from daskconform.fitting.targets import joined_reader
 
 
 @dataclass
@@ -40,6 +42,8 @@ class OrdinaryFits:
 
     def reader(self, schema: Schema, response: Response) -> PredictionReader:
         """What predicts with them, for rows that have these columns."""
+        if schema.targets and type(first := self.models[0][0]) is MultiOutputRegressor:
+            return _reader_of_each_target(first, schema, response)
         models = _reader(self.models, schema, response, "the estimator")
         if not self.spreads:
             return models
@@ -47,9 +51,21 @@ class OrdinaryFits:
         return ReaderWithSpread.of_one_model(models, spreads, np.array(self.floors))
 
 
-def _reader(models: list[list[Any]], schema: Schema, response: Response, role: str) -> PredictionReader:
+def _reader_of_each_target(joined: MultiOutputRegressor, schema: Schema, response: Response) -> PredictionReader:
+    """Its own ``predict`` would give all its models one X, which any of them may write to."""
+    names = [f"its rows, for the target {name!r}" for name in schema.targets]
+    apart = _reader([[own] for own in joined.estimators_], schema, Response(), "the estimator", names)
+    return joined_reader(
+        FitSpec(Candidates.of(joined.estimator), _FinishedFits(0), schema, 0, response=response), apart
+    )
+
+
+def _reader(
+    models: list[list[Any]], schema: Schema, response: Response, role: str, names: list[str] | None = None
+) -> PredictionReader:
     count, candidates = len(models), np.arange(len(models[0]))
-    names = [f"fold {fit} of {count - 1}" for fit in range(1, count)] + ["all rows" if count > 1 else "its rows"]
+    if names is None:
+        names = [f"fold {fit} of {count - 1}" for fit in range(1, count)] + ["all rows" if count > 1 else "its rows"]
     split, described = _FinishedFits(0, count=count), Candidates.of(*models[-1], role=role)
     spec = FitSpec(described, split, schema, 0, response=response, fold_names=names)
     if all(is_one_product(model, schema, response) for fit in models for model in fit):

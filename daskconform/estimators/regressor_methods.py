@@ -13,7 +13,7 @@ from daskconform.conformal.planning import CalibrationPlan, plan_cv_plus, plan_s
 from daskconform.conformal.rolling.planning import RollingPlan
 from daskconform.conformal.rolling.schedule import Start, Timeline, Window
 from daskconform.conformal.scores import Normalized, Quantiles, Score, Signed, check_score
-from daskconform.conformal.split_conformal import check_delta
+from daskconform.conformal.split_conformal import check_delta, check_for_several_targets
 from daskconform.data.splits import Unsplit
 from daskconform.data.table import Table
 from daskconform.data.types import CVLike, ErrorRates, Estimator, SplitLike
@@ -70,11 +70,13 @@ class Methods:
     bounds: Bounds
 
     def split(self, split: SplitLike, delta: float | None) -> MethodFit:
-        call, score = self.call, self.score
-        if not (prefitted := score.is_prefitted([self.estimator])):
+        call, score, several = self.call, self.score, bool(self.table.schema.targets)
+        if several:
+            check_for_several_targets(self.estimator, score, split)
+        if not (prefitted := score.is_prefitted([self.estimator]) and not several):
             require_two_rows(self.table.rows)
         parts, delta = call.split(split, prefitted=prefitted), check_delta(delta)
-        candidates, sides = Candidates.of(self.estimator), 1 if isinstance(score, Quantiles) else 2
+        candidates, sides = Candidates.of(self.estimator), 1 if several or isinstance(score, Quantiles) else 2
         options: dict[str, Any] = {"delta": delta, "bounds": self.bounds, "sides": sides}
         plan = plan_split(call, candidates, self.table, None, parts, score, None, **options)
         calibration, reader, about = call.perform(*plan.steps, Step("collecting", partial(_collect, plan)))

@@ -17,6 +17,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.utils import get_tags
 
 from daskconform.data.block import Block
+from daskconform.data.schema import Schema
 from daskconform.data.splits.base import OtherTrainingSets
 from daskconform.data.table import Table
 from daskconform.data.types import Estimator
@@ -48,11 +49,12 @@ def plan_targets(spec: FitSpec, table: Table, resources: Resources, new: Table |
     """As `plan_fits`, for one candidate on one split, after steps that end in the size of each target's residuals.
 
     That is their mean absolute value, out of fold within the training rows. A frozen model is only scored on those.
+    Without ``new`` the models are kept.
     """
     (estimator,) = spec.candidates.templates()
     wrapped = type(estimator) is MultiOutputRegressor
     candidates = Candidates.of(estimator.estimator) if wrapped else spec.candidates
-    spec = replace(spec, candidates=candidates, response=_Targets(spec.schema.targets))
+    spec = replace(spec, candidates=candidates, response=regression_response(spec.schema))
     check_fits(spec, table)
     if spec.split.train_sizes[0] < 2:
         raise InputError("Several targets need at least 2 training rows, to size their residuals out of fold.")
@@ -61,9 +63,9 @@ def plan_targets(spec: FitSpec, table: Table, resources: Resources, new: Table |
     if isinstance(estimator, FrozenEstimator):
         spec, inner = (replace(own, split=_NoTraining(own.split)) for own in (spec, inner))
     predicted = {HELD_OUT: table} | ({NEW: new} if new is not None and new.rows else {})
-    job = TargetsJob(spec, table, predicted, resources, moments=moments_step(inner, table))
+    job = TargetsJob(spec, table, predicted, resources, keep_models=new is None, moments=moments_step(inner, table))
     fits = _plan(job, apart=wrapped or not takes_several_targets(estimator))
-    inner_job, kind = replace(job, spec=inner, targets={HELD_OUT: table}), type(fits)
+    inner_job, kind = replace(job, spec=inner, targets={HELD_OUT: table}, keep_models=False), type(fits)
 
     def cost(resources: Resources) -> Cost:
         return sum(checked_costs(inner_steps, resources), Cost.of_passes(table))
@@ -126,6 +128,11 @@ def _positive(sizes: np.ndarray, rounding: np.ndarray) -> np.ndarray:
     return np.where(real, sizes, sizes[real].min() if real.any() else 1.0)
 
 
+def regression_response(schema: Schema) -> Response:
+    """A regressor's prediction, of one target or of several."""
+    return _Targets(schema.targets) if schema.targets else Response()
+
+
 class _Targets(Response):
     """A regressor's prediction of each target."""
 
@@ -180,10 +187,11 @@ class _JoinedPredictions(Predictions):
     joined: Ref = None
 
     def for_block(self, stage: Stage | None, index: int) -> Ref:
-        return Task(None, _joined_reader, self.joined, super().for_block(stage, index))
+        return Task(None, joined_reader, self.joined, super().for_block(stage, index))
 
 
-def _joined_reader(spec: FitSpec, apart: PredictionReader) -> PredictionReader:
+def joined_reader(spec: FitSpec, apart: PredictionReader) -> PredictionReader:
+    """A reader of all k targets, from one whose fold v k + t is target t on fold v."""
     return PredictionReader(spec, apart.candidates, [_ModelOfEachTarget(apart)])
 
 
@@ -200,3 +208,11 @@ class _ModelOfEachTarget(Predictor):
         count = len(spec.outputs)
         values = self._apart.predict(block, rows, range(folds.start * count, folds.stop * count))
         out[:, 0] = values.reshape(len(folds), count, -1).swapaxes(1, 2)
+
+    def estimator(self, spec: FitSpec, candidate: int, fold: int) -> MultiOutputRegressor:
+        count, joined = len(spec.outputs), MultiOutputRegressor(spec.candidates.templates()[0])
+        joined.estimators_ = [self._apart.estimator(fold * count + target) for target in range(count)]
+        joined.n_features_in_ = spec.schema.width
+        if spec.schema.feature_names is not None:
+            joined.feature_names_in_ = spec.schema.feature_names
+        return joined

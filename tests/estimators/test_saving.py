@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,14 @@ import sklearn
 import zarr
 from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, TargetEncoder
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -26,7 +30,7 @@ from daskconform import learners
 from daskconform.estimators.saving import labels
 from daskconform.store.location import Location
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/models/version_1.zarr"
+FIXTURES = Path(__file__).parents[1] / "fixtures/models"
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"x": RNG.normal(size=200), "z": RNG.normal(size=200), "city": RNG.choice(["Bern", "Zürich"], 200)})
 NUMBERS, CATEGORIES = X[["x", "z"]], X.astype({"city": "category"})
@@ -100,9 +104,43 @@ def test_a_loaded_rolling_model_goes_on_as_the_saved_one(tmp_path):
 
 
 def test_the_first_format_still_loads(recwarn):
-    model = dc.load(FIXTURE)  # the errors of x are 1, ..., 19 at site "a", and twice those at "b"
+    model = dc.load(FIXTURES / "version_1.zarr")  # x misses by 1, ..., 19 at site "a", and twice those at "b"
     ends = model.predict_interval(pd.DataFrame({"x": [1.0, 1.0], "site": ["a", "b"]}))
     assert_allclose(ends, [[-17, 19], [-20, 37]], atol=1e-9)
+
+
+def test_the_second_format_still_loads(recwarn):
+    # An imputer of 10, then u = x and v = 2 x. Its sizes were set to 1 and 3, and its scores to 1, ..., 19.
+    band = dc.load(FIXTURES / "version_2.zarr").predict_dataset(pd.DataFrame({"x": [1.0, np.nan]}))
+    assert band.target.values.tolist() == ["u", "v"]
+    assert_allclose(band.prediction, [[1, 2], [10, 20]], atol=1e-9)
+    assert_allclose(band.upper - band.prediction, [[18, 54]] * 2, atol=1e-9)
+
+
+def test_an_ordinary_pipeline_needs_no_trust(tmp_path):
+    text = make_pipeline(SimpleImputer(strategy="most_frequent"), TargetEncoder())
+    numbers = SimpleImputer(), make_column_selector(dtype_include="number")
+    front = make_column_transformer((text, ["city"]), numbers)
+    model, gaps = regressor(make_pipeline(front, SelectKBest(f_regression, k=2), Ridge()), X)[0], X.shift(1)
+    before = answer(model, gaps)
+    model.save(tmp_path / "model")
+    assert_array_equal(answer(dc.load(tmp_path / "model"), gaps), before)
+    assert_array_equal(answer(model, gaps), before)
+
+
+def test_boosting_with_categories_needs_only_its_trees_trusted(tmp_path):
+    model, _ = regressor(HistGradientBoostingRegressor(max_iter=2), CATEGORIES)
+    model.save(tmp_path / "model")
+    loaded = dc.load(tmp_path / "model", ["sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"])
+    assert_array_equal(answer(loaded, CATEGORIES.shift(1)), answer(model, CATEGORIES.shift(1)))
+
+
+def test_a_partial_and_a_dtype_are_never_trusted_unasked(tmp_path):
+    step = FunctionTransformer(partial(np.add, 1), kw_args={"dtype": np.dtype(float)})
+    regressor(make_pipeline(step, Ridge()))[0].save(tmp_path / "model")
+    with pytest.raises(dc.UntrustedTypesError) as refusal:
+        dc.load(tmp_path / "model")
+    assert refusal.value.types == ["functools.partial", "numpy.dtype"]
 
 
 def test_it_is_zarr_without_training_rows(saved):
@@ -142,7 +180,7 @@ def test_a_model_that_would_not_load_is_not_saved(tmp_path):
         ("*/models/c/0", None, "models/c/0 is missing"),
         ("zarr.json", lambda content: content[:99], "zarr.json is damaged"),
         ("zarr.json", lambda content: content.replace(b'"x"', b'"u"'), "checksum"),
-        ("zarr.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'), "Upgrade"),
+        ("zarr.json", lambda content: content.replace(b'"format_version": 2', b'"format_version": 3'), "Upgrade"),
         ("zarr.json", None, "did not finish"),
     ],
 )

@@ -22,7 +22,7 @@ from daskconform.errors import StoreError
 from daskconform.store.layout import ROOT, RUN
 from daskconform.store.location import Location
 
-MODEL_FORMAT_VERSION = 1
+MODEL_FORMAT_VERSION = 2
 
 _KEY = "daskconform_model"
 _GROUP = r"arrays-[0-9a-f]{32}"

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from daskconform.analysis.call import package_versions
 from daskconform.conformal.bounds import Bounds
 from daskconform.conformal.scores import Absolute, Normalized, Quantiles, Score, Signed
-from daskconform.conformal.scoring import Scorer
+from daskconform.conformal.scoring import JointScorer, Scorer
 from daskconform.conformal.set_calibration import SetCalibration
 from daskconform.conformal.set_scores import APS, LAC, RAPS
 from daskconform.data.block import Features
@@ -89,6 +89,7 @@ class ModelParts:
         ]
         target = labels.label_to_json(schema.target)
         self.about |= {"columns": columns, "is_frame": schema.is_frame, "target": target, "row_shape": schema.row_shape}
+        self.about["targets"] = list(map(labels.label_to_json, schema.targets))
 
     def schema(self) -> Schema:
         columns = {labels.label_from_json(own["name"]): own for own in self.about["columns"]}
@@ -100,6 +101,7 @@ class ModelParts:
             labels.label_from_json(self.about["target"]),
             {name: labels.dtype_from_json(own["dtype"]) for name, own in columns.items() if "dtype" in own},
             None if self.about["row_shape"] is None else tuple(self.about["row_shape"]),
+            tuple(map(labels.label_from_json, self.about.get("targets", ()))),  # format 1 has none
         )
 
     def put_fits(self, fits: OrdinaryFits) -> None:
@@ -147,6 +149,8 @@ class ModelParts:
         self.models["transformers"] = [own.transformer for own in transforms]
         self.arrays["transforms"] = np.reshape([(own.sign, *own.domain, *own.limits) for own in transforms], (-1, 5))
         self.arrays["bounds"] = np.array([kept.bounds.low, kept.bounds.high])
+        if isinstance(kept.scorer, JointScorer):
+            self.arrays["target_sizes"] = kept.scorer.sizes
         match kept:
             case SplitScores():
                 self._put_strata(kept.values, kept.sizes, kept.group_sizes)
@@ -162,6 +166,8 @@ class ModelParts:
         transforms = [MonotoneTransform(own, sign, (a, b), (low, high)) for own, (sign, a, b, low, high) in numbers]
         score, result = self._score("score"), self.about["result"]
         scorer = Scorer(score, TargetScales({0: transforms} if transforms else {}), score.sides)
+        if "target_sizes" in self.arrays:
+            scorer = JointScorer(score, scorer.scales, sizes=self.arrays["target_sizes"])
         shared = scorer, Bounds(*self.arrays["bounds"].tolist()), self.index("levels")
         if result["method"] == "split_conformal":
             return SplitScores(*shared, *self._strata(), result["delta"])

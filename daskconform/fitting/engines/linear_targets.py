@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from daskconform.data.block import Block
 from daskconform.data.table import Table
@@ -12,9 +13,11 @@ from daskconform.fitting.engines.base import Engine
 from daskconform.fitting.engines.linear.engine import missing_error, require_weight, takes_weights
 from daskconform.fitting.engines.linear.moments import Moments
 from daskconform.fitting.engines.linear.passes import from_arrays, pass_bytes, to_arrays
+from daskconform.fitting.engines.linear.predictor import LinearFits, LinearPredictor
 from daskconform.fitting.engines.linear.problem import LinearProblem, linear_problems, why_not_linear
 from daskconform.fitting.engines.linear.ridge import gains, inverse_gram_root, svd
 from daskconform.fitting.engines.linear.solve import SOLVE_COPIES, design_of, solve
+from daskconform.fitting.introspection import flat_steps
 from daskconform.fitting.predictions import FitOutput, Index, Predictor
 from daskconform.fitting.results import FitJob
 from daskconform.fitting.spec import FitSpec
@@ -205,7 +208,8 @@ def _solve_fold(sets: list[TargetMoments], spec: FitSpec, problem: LinearProblem
     if not (moments.features.finite and np.isfinite(moments.products).all()):
         return None
     require_weight(spec, [moments.features.n], fold)
-    return FitOutput([_LinearTargets(fold, moments.features.x_mean, *solve_targets(moments, problem))])
+    features = moments.features
+    return FitOutput([_LinearTargets(fold, features.x_mean, features.x_variance, *solve_targets(moments, problem))])
 
 
 def _all_solved(*outputs: FitOutput | None) -> bool:
@@ -214,10 +218,14 @@ def _all_solved(*outputs: FitOutput | None) -> bool:
 
 @dataclass
 class _LinearTargets(Predictor):
-    """One fold's fit, which predicts target t as ``(x - centre) @ coef[t] + level[t]``."""
+    """One fold's fit, which predicts target t as ``(x - centre) @ coef[t] + level[t]``.
+
+    ``centre`` and ``variance`` are those of each column in its training rows.
+    """
 
     fold: int
     centre: np.ndarray
+    variance: np.ndarray
     coef: np.ndarray
     level: np.ndarray
 
@@ -237,3 +245,14 @@ class _LinearTargets(Predictor):
             X -= self.centre
             values = np.matmul(X, self.coef.T, out=out[self.fold - folds.start, 0])
             values += self.level
+
+    def estimator(self, spec: FitSpec, candidate: int, fold: int) -> BaseEstimator:
+        """That of the first target, which has any scaler fitted, with the coefficients of them all."""
+        first = LinearFits(self.centre, self.coef[None, :1], self.level[None, :1])
+        scaling = np.array([[self.centre, self.variance]])
+        estimator = LinearPredictor(self.candidates, None, first, scaling).estimator(spec, candidate, fold)
+        *scalers, model = flat_steps(estimator)
+        shift = scalers[0].mean_ if scalers and scalers[0].with_mean else 0.0
+        model.coef_ = self.coef * (scalers[0].scale_ if scalers and scalers[0].with_std else 1.0)
+        model.intercept_ = self.level + self.coef @ (shift - self.centre)
+        return estimator
