@@ -13,7 +13,7 @@ from daskconform.cli.files.options import ReadOptions, quoted
 from daskconform.cli.files.summary import ColumnSummary
 from daskconform.cli.files.table import TableColumns
 from daskconform.cli.show import present
-from daskconform.data.schema import Schema, holds_text
+from daskconform.data.schema import holds_text
 from daskconform.errors import InputError, UntrustedTypesError
 from daskconform.estimators.conformal_estimator import ConformalEstimator
 from daskconform.estimators.saving.files import check_destination
@@ -25,7 +25,6 @@ _OF_SHORT_NAMES = [
     "lightgbm.basic.Booster",
     "lightgbm.sklearn.LGBMClassifier",
     "lightgbm.sklearn.LGBMRegressor",
-    "numpy.dtype",
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
     "sklearn.metrics._dist_metrics.EuclideanDistance64",
     "sklearn.neighbors._kd_tree.KDTree",
@@ -67,7 +66,7 @@ def predict_from(args: argparse.Namespace) -> int:
     export.check_destinations(args.csv, args.plot, overwrite=args.overwrite)
     model = _loaded(args)
     if (saved := model._command_line) is None:
-        training, as_numbers, alpha = _columns_of(model._schema, getattr(model, "_time_column", None)), False, None
+        training, as_numbers, alpha = _columns_of(model), False, None
     else:
         training, as_numbers, alpha = (
             inputs.TrainingFiles.from_json(saved["files"]),
@@ -78,8 +77,11 @@ def predict_from(args: argparse.Namespace) -> int:
         training = replace(training, options=inputs.read_options(args, training.options))
         new = inputs.read_new(args, training, on_cluster=on_cluster, has_no_data=True)
         analyse.warn_of_other_period(new.other_period)
+        rows = inputs.as_features(new.frame, training.table.columns, training.time, as_numbers)
+        if (zone := getattr(_times_of(model), "tz", None)) is not None:  # files are read in UTC, without a zone
+            rows[training.time] = rows[training.time].dt.tz_localize("UTC").dt.tz_convert(zone)
         plan = model.predict_dataset(
-            inputs.as_features(new.frame, training.table.columns, training.time, as_numbers),
+            rows,
             args.alpha or alpha or 0.1,
             args.store,
             overwrite=args.overwrite and args.store is not None,
@@ -105,10 +107,16 @@ def _loaded(args: argparse.Namespace) -> ConformalEstimator:
         ) from None
 
 
-def _columns_of(schema: Schema, time: object) -> inputs.TrainingFiles:
+def _times_of(model: ConformalEstimator) -> pd.Index | None:
+    """For a rolling model with times, an empty index of their type."""
+    return getattr(getattr(model, "_kept", None), "like", None)
+
+
+def _columns_of(model: ConformalEstimator) -> inputs.TrainingFiles:
     """How to read the columns of a model that was saved from Python. Of their values it knows only categories."""
-    if time is not None:
-        raise InputError("A rolling model with times can be used here only if `daskconform fit` saved it.")
+    schema, time = model._schema, getattr(model, "_time_column", None)
+    if schema.targets:
+        raise InputError("The model has several targets, and the command line takes one. Use Python.")
     if schema.feature_names is None:
         raise InputError("The model was fitted without column names, so a file's columns cannot be matched to it.")
     columns, summaries = [], {}
@@ -118,6 +126,10 @@ def _columns_of(schema: Schema, time: object) -> inputs.TrainingFiles:
         columns.append(ColumnFormat(name, _KINDS.get(kind, "number")))
         if isinstance(dtype := schema.dtypes.get(name), pd.CategoricalDtype) and holds_text(dtype.categories):
             summaries[name] = ColumnSummary([], missing=1, levels=list(dtype.categories))  # it may have had gaps
-    names = [*schema.feature_names, *([] if schema.target is None else [str(schema.target)])]
+    if (times := _times_of(model)) is not None:
+        if not isinstance(time, str) or times.dtype.kind == "m":
+            raise InputError("The model's times are not a named column of dates or numbers. Use Python.")
+        columns.append(ColumnFormat(time, "date" if times.dtype.kind == "M" else "number"))
+    names = [*(column.name for column in columns), *([] if schema.target is None else [str(schema.target)])]
     table = TableColumns(columns, names, None if schema.target is None else str(schema.target))
-    return inputs.TrainingFiles(ReadOptions(), table, summaries, None, [], dict)
+    return inputs.TrainingFiles(ReadOptions(), table, summaries, time, [], dict)

@@ -54,6 +54,28 @@ def test_a_rolling_model_predicts_later_rows(run, houses):
     pd.testing.assert_frame_equal(run("predict --from model.zarr --new new.csv --csv -").table, expected)
 
 
+@pytest.mark.parametrize(
+    "times", [range(240), *(pd.date_range("2024-01-01", periods=240, tz=zone) for zone in (None, "Europe/Zurich"))]
+)
+def test_a_rolling_model_from_python_reads_its_times(run, houses, times):
+    rows = houses[["area", "price"]].assign(day=times)
+    model = dc.ConformalRegressor(Ridge(), "rolling", horizon=2).fit(rows[:238], "price", time="day")
+    model.save("model.zarr")
+    rows[238:].to_csv("new.csv", index=False)
+    found = run("predict --from model.zarr --new new.csv --csv -").table
+    assert found.upper.tolist() == pytest.approx(model.predict_dataset(rows[238:]).upper.values)
+    rows[237:238].to_csv("new.csv", index=False)
+    assert "not after the last time" in run("predict --from model.zarr --new new.csv").err
+
+
+def test_models_that_only_python_can_use_are_refused(run, houses):
+    model = dc.ConformalRegressor(Ridge(), "rolling").fit(houses[["area"]], houses.price, time=houses.index)
+    model.save("times.zarr")
+    model.set_params(method="split").fit(houses[["garden"]], houses[["area", "price"]]).save("targets.zarr")
+    assert "not a named column" in run("predict --from times.zarr --new new.csv").err
+    assert "several targets" in run("predict --from targets.zarr --new new.csv").err
+
+
 class OwnRidge(Ridge):
     pass
 
