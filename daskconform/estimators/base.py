@@ -28,7 +28,7 @@ from daskconform.data.reading import (
     with_pandas_names,
 )
 from daskconform.data.schema import Schema
-from daskconform.data.types import TableLike, VectorLike, VectorOrColumn
+from daskconform.data.types import TableLike, VectorLike
 from daskconform.errors import FitError, InputError
 
 
@@ -92,10 +92,10 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"X must have two dimensions, rows and columns, but it has {X.ndim}.")
         return validate_data(self, _as_array(X), reset=False, skip_check_array=True)
 
-    def _score_of(
-        self, metric: Callable[..., float], X: Any, y: VectorOrColumn, sample_weight: VectorLike | None
-    ) -> float:
-        y = X[y] if np.isscalar(y) else y
+    def _score_of(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: VectorLike | None) -> float:
+        self._check_fitted()
+        y, targets = X[y] if np.isscalar(y) or lists_columns(y, X) else y, list(self._schema.targets)
+        y = y[targets] if targets and set(targets) <= set(getattr(y, "columns", ())) else y
         return float(metric(in_memory(y), in_memory(self.predict(X)), sample_weight=in_memory(sample_weight)))
 
     def _map_rows(

@@ -74,11 +74,12 @@ class ConformalEstimator(Wrapper):
         options = {name: getattr(self, name) for name in _SHARED_OPTIONS} | {"fit_params": fit_params or None}
         return Call(type(self).__name__, {"estimator": self.estimator, **arguments, "options": options})
 
-    def _training_table(self, call: Call, X: TableLike, y: VectorOrColumn, **of_y: bool) -> Table:
-        """``of_y`` are the keywords of `Call.table` that say what y may hold."""
+    def _training_table(
+        self, call: Call, X: TableLike, y: VectorOrColumn, *, classes: bool = False, several_targets: bool = False
+    ) -> Table:
         if not is_column_name(self.by, X) and self.by is not None:
             raise InputError("by must name one column of X, since new rows need it too.")
-        table = call.table(X, y, columns={"by": self.by}, **of_y)
+        table = call.table(X, y, classes=classes, several_targets=several_targets, columns={"by": self.by})
         if self.by is not None:
             table.schema.position(self.by, "by")  # it may have been taken out as the groups
         return table

@@ -24,7 +24,7 @@ from daskconform.conformal.rolling.schedule import Start, Window, count_steps_af
 from daskconform.conformal.scores import Quantiles, Score
 from daskconform.data.block import Block
 from daskconform.data.columns import unique_levels
-from daskconform.data.reading import in_memory, is_column_name, lists_columns
+from daskconform.data.reading import in_memory, is_column_name
 from daskconform.data.table import MemoryTable
 from daskconform.data.types import CVLike, ErrorRates, Estimator, SplitLike, TableLike, VectorLike, VectorOrColumn
 from daskconform.errors import InputError
@@ -311,10 +311,6 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
 
     def score(self, X: TableLike, y: VectorOrColumn, sample_weight: VectorLike | None = None) -> float:
         """The R² of `predict`. For several targets it is their mean, and a frame's columns are matched by name."""
-        self._check_fitted()
-        if targets := list(self._schema.targets):
-            y = X[y] if lists_columns(y, X) else y
-            y = y[targets] if set(targets) <= set(getattr(y, "columns", ())) else y
         return self._score_of(r2_score, X, y, sample_weight)
 
     def _parts(self) -> ModelParts:

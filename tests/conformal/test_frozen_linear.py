@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import daskconform as dc
 from tests.helpers import assert_same_numbers, frame, regression
@@ -48,3 +50,16 @@ def test_other_columns_are_matched_and_a_gap_is_named():
     assert_same_numbers(moved, plain)
     with pytest.raises(dc.InputError, match="'c'"):
         dc.split_conformal(model, frame(X).assign(c=np.nan), y, frame(X))
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_any_other_frozen_model_is_given_a_block_at_a_time(monkeypatch, targets):
+    rng, lengths, predict = np.random.default_rng(0), [], Ridge.predict
+    X, y = rng.normal(size=(120, 4)), rng.normal(size=(120, *targets))
+    model = FrozenEstimator(make_pipeline(StandardScaler(), Ridge()).fit(X, y))
+    expected = dc.split_conformal(model, X, y, X, random_state=0)
+    monkeypatch.setattr(Ridge, "predict", lambda self, rows: lengths.append(len(rows)) or predict(self, rows))
+    monkeypatch.setattr("daskconform.data.table.BLOCK_BYTES", X.nbytes // 3)
+    np.testing.assert_allclose(dc.split_conformal(model, X, y, X, random_state=0).upper, expected.upper)
+    assert max(lengths) <= len(X) / 2
+    assert sum(lengths) == 2 * len(X)
