@@ -48,6 +48,7 @@ ROW_FACTS = ("groups", "time", "sample_weight")
 """An analysis honours each of these by having it as an argument."""
 
 _ASSUMED = {"groups": "independent rows", "time": "rows in no order", "sample_weight": "fits that treat all rows alike"}
+_BANDS = ("split_conformal", "full_conformal", "cv_plus", "in_sample_conformal")
 _DEFAULTS_OF: dict[str, dict[str, Any]] = {}  # for each analysis, those of its arguments
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -140,7 +141,9 @@ class Call:
         self.method = method
         given = arguments.get("options", {})
         if refused := [name for name in ROW_FACTS if given.get(name) is not None]:
-            raise InputError(f"{method} cannot honour {refused[0]}: its guarantee is for {_ASSUMED[refused[0]]}.")
+            fact = refused[0]
+            hint = " For time series, use dc.rolling_conformal." if fact == "time" and method in _BANDS else ""
+            raise InputError(f"{method} cannot honour {fact}: its guarantee is for {_ASSUMED[fact]}.{hint}")
         if unknown := given.keys() - {*DEFAULTS, *ROW_FACTS}:
             raise TypeError(f"{method}() got an unexpected keyword argument {min(unknown)!r}")
         options: dict[str, Any] = {**DEFAULTS, **given}

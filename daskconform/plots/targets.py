@@ -12,10 +12,9 @@ from daskconform.plots.bands import as_numbers, draw_band, levels_of
 from daskconform.plots.canvas import BLUE, INK, RED, AxesLike, Canvas
 from daskconform.plots.evaluation import plot_evaluation
 from daskconform.plots.marks import dots, limits_of, open_ends
-from daskconform.plots.rows import MOST_NAMED, Sample, labels_of, place_rows
+from daskconform.plots.rows import MOST_NAMED, MOST_PANELS, Sample, labels_of, place_rows
 from daskconform.plots.text import interval_name, method_name, name, name_ticks
 
-MOST_PANELS = 6
 MOST_BOXES = 8
 MOST_ROWS = 2 * MOST_NAMED  # as many bars as any panel has room for
 
