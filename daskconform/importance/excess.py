@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskconform.analysis import checks
 from daskconform.analysis.group_sums import GroupReduction, group_sums_cost, reduce_groups
 from daskconform.analysis.losses import RowLoss
 from daskconform.analysis.weights import largest_weight, weighted
@@ -23,7 +24,7 @@ from daskconform.runtime.reduction import Reduction, add_up, reduce_table
 from daskconform.runtime.resources import Resources
 from daskconform.runtime.run import Run
 from daskconform.stats.clustered import GroupSizes
-from daskconform.stats.cross_fitting import FoldSummary
+from daskconform.stats.cross_fitting import FoldSummary, SquaredTerms
 from daskconform.stats.location import Inference, normal_inference
 from daskconform.stats.rise import subtract_first
 from daskconform.stats.rounding import tolerance
@@ -111,11 +112,25 @@ def infer_centres(
         summary = reduce_groups(run, table, groups, job)
         if summary.sizes.count == 0:
             raise InputError("sample_weight is zero for every held-out row.")
+    _warn_of_outlier(fitted, candidates[1:][summary.squared.has_outlier], excess.loss, groups)
     instability = np.zeros(count) if sample is None else _instability(run, fitted.new, excess, sample, split.n_folds)
     if groups is None:
         return normal_inference(summary.total.mean, summary.standard_error(instability), alpha)
     sizes, error = summary.sizes, summary.standard_error(instability, summary.sizes.inflation)
     return sizes.allowing_for_skew(normal_inference(summary.total.mean, error, alpha, sizes.freedom), error, alpha)
+
+
+def _warn_of_outlier(fitted: FitResults, candidates: np.ndarray, loss: RowLoss, groups: Bins | None) -> None:
+    """``candidates`` are the fits without those variables whose variance is nearly all one term's."""
+    if len(candidates):
+        family, first = fitted.spec.candidates.locate(int(candidates[0]))
+        others = f" and {len(candidates) - 1:,} more" * (len(candidates) > 1)
+        lighter = {"squared": ", or use loss='absolute'", "log": ", or use loss='brier'"}.get(loss.kind, "")
+        checks.warn(
+            f"One {'row' if groups is None else 'group of rows'} carries nearly all the variance of the rise in loss "
+            f"{family.label(first)}{others}, so the interval and p-value say little about the other rows. Look for an "
+            f"extreme value in y or in the features{lighter}."
+        )
 
 
 def _excess_losses(block: Block, reader: PredictionReader, excess: ExcessLoss) -> Iterator[tuple[np.ndarray, None]]:
@@ -125,13 +140,14 @@ def _excess_losses(block: Block, reader: PredictionReader, excess: ExcessLoss) -
 def _summarise(block: Block, reader: PredictionReader, excess: ExcessLoss) -> FoldSummary:
     folds, variables = reader.spec.split.n_folds, len(reader.candidates) - 1
     total, counts, sums = Summary.empty(variables), np.zeros(folds, dtype=np.int64), np.zeros((folds, variables))
+    squared = SquaredTerms.of(np.empty((variables, 0)))
     for batch in reader.held_out(block):
         values = excess.of(batch, reader)
-        total += Summary.of(values)
+        total, squared = total + Summary.of(values), squared + SquaredTerms.of(values)
         for fold, rows in batch.segments.items():
             counts[fold] += rows.stop - rows.start
             sums[fold] += values[:, rows].sum(axis=1)
-    return FoldSummary(total, GroupSizes(np.full(6, float(total.count))), counts, sums)
+    return FoldSummary(total, GroupSizes(np.full(6, float(total.count))), counts, sums, squared)
 
 
 def _terms(

@@ -1,5 +1,6 @@
 """The standard error of a mean of out-of-fold values."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,46 @@ import numpy as np
 from scipy import special
 
 from daskconform.stats.clustered import GroupSizes, add_by_group
+from daskconform.stats.compiled import kernel
 from daskconform.stats.summary import Summary
 from daskconform.stats.weighted import WeightedSummary
 
 _HETEROGENEITY_LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class SquaredTerms:
+    """Of each series' squared terms: the largest, their sum, and how many are not zero. Each has shape (series,)."""
+
+    largest: np.ndarray
+    total: np.ndarray
+    nonzero: np.ndarray
+
+    @classmethod
+    def of(cls, terms: np.ndarray) -> "SquaredTerms":
+        """``terms`` has shape (series, terms)."""
+        return cls(*_squares(np.ascontiguousarray(terms)))
+
+    def __add__(self, other: "SquaredTerms") -> "SquaredTerms":
+        largest = np.maximum(self.largest, other.largest)
+        return SquaredTerms(largest, self.total + other.total, self.nonzero + other.nonzero)
+
+    @property
+    def has_outlier(self) -> np.ndarray:
+        """Whether one term outweighs all the others ninefold. Among few terms that is no surprise."""
+        return (self.largest > 0.9 * self.total) & (self.nonzero >= 100)
+
+
+@kernel(fastmath={"nnan", "nsz", "reassoc"})
+def _squares(terms: np.ndarray) -> np.ndarray:
+    found = np.zeros((3, len(terms)))
+    for series in range(len(terms)):
+        own, largest, total, nonzero = terms[series], 0.0, 0.0, 0
+        for i in range(len(own)):
+            square = own[i] * own[i]
+            largest, total, nonzero = max(largest, square), total + square, nonzero + (square > 0)
+        found[0, series], found[1, series], found[2, series] = largest, total, nonzero
+    return found
 
 
 @dataclass(frozen=True)
@@ -24,6 +61,7 @@ class FoldSummary:
     sizes: GroupSizes  # of the terms
     weights: np.ndarray  # (folds,): the rows in each, or their weight
     sums: np.ndarray  # (folds, series)
+    squared: SquaredTerms
 
     @classmethod
     def of_terms(cls, sums: np.ndarray, weights: np.ndarray, fold_of: np.ndarray, folds: int) -> "FoldSummary":
@@ -31,12 +69,10 @@ class FoldSummary:
         by_fold = np.zeros((folds, len(sums)))
         add_by_group(by_fold, np.zeros(folds, dtype=bool), fold_of, np.ascontiguousarray(sums))
         total = WeightedSummary.of(sums, weights)
-        return cls(total, GroupSizes.of(weights), np.bincount(fold_of, weights, folds), by_fold)
+        return cls(total, GroupSizes.of(weights), np.bincount(fold_of, weights, folds), by_fold, SquaredTerms.of(sums))
 
     def __add__(self, other: Any) -> "FoldSummary":
-        return FoldSummary(
-            self.total + other.total, self.sizes + other.sizes, self.weights + other.weights, self.sums + other.sums
-        )
+        return FoldSummary(*map(operator.add, vars(self).values(), vars(other).values()))
 
     @property
     def luck(self) -> np.ndarray:

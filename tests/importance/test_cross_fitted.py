@@ -95,6 +95,7 @@ def test_each_fold_has_its_own_seed_with_and_without_the_variable(given, differe
 
 
 @pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.filterwarnings("ignore:One row carries")  # two trees give some true label no probability
 def test_an_interrupted_run_resumes_to_the_same_answer(lazy, store, monkeypatch):
     rows, labels = classification()
     given = RandomForestClassifier(2, max_depth=2), da.from_array(rows, chunks=(40, 3)) if lazy else rows, labels

@@ -1,5 +1,7 @@
 """Importance with groups, time and weights, against the formulas and statsmodels."""
 
+import warnings
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -169,3 +171,14 @@ def test_what_leaves_nothing_to_infer_from():
     with pytest.raises(dc.InputError, match="zero for every held-out row"):
         dc.loco(Ridge(), X, Y, split=EQUAL < 9, sample_weight=EQUAL < 9)
     assert interval(EQUAL > 0, groups=EQUAL).tolist() == [-np.inf, np.inf]
+
+
+@pytest.mark.parametrize("facts", [{}, {"groups": np.arange(600) // 2}], ids=["rows", "groups"])
+def test_a_mistyped_row_that_swamps_the_intervals_is_named(facts):
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    X, y = X[:, :2], X.sum(axis=1)
+    with warnings.catch_warnings(action="error", category=dc.DaskconformWarning):
+        dc.loco(Ridge(), X, y, loss="squared", random_state=0, **facts)
+    X[7, 1] = 1e4
+    with pytest.warns(dc.DaskconformWarning, match="One .*row.* without variable 0 and 1 more.*loss='absolute'"):
+        dc.loco(Ridge(), X, y, loss="squared", random_state=0, **facts)
