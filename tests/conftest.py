@@ -10,6 +10,9 @@ from tests.store.watched import Watch
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Idle threads of OpenMP and OpenBLAS would spin, and take the cores from the other test processes.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 def pytest_collection_modifyitems(items):

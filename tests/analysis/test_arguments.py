@@ -31,7 +31,7 @@ BAD = {
     "classifier": [Ridge(), None],
     "candidates": [[], Counted(), "ab", [1], [Counted(), LogisticRegression()]],
     "X": [X[:, 0], X[:0], X[:, :0], "data.csv", None, [[1, 2], [3]], frame(X).set_axis(list("aabc"), axis=1)],
-    "y": [Y[:-1], X, "nothing", None, np.where(Y > 0, np.nan, 1)],
+    "y": [Y[:-1], X, X[:, :, None], "nothing", None, np.where(Y > 0, np.nan, 1)],
     "X_new": [X[:, :3], X[0], frame(X).drop(columns="b")],
     "losses": [X[:, 0], frame(X).assign(b="text"), np.where(X > 2, np.inf, X)],
     "alpha": [0, 1, 90, -0.1, "0.1", None, np.nan, [], [0.1, 0.1], True],
@@ -73,6 +73,8 @@ def test_every_bad_argument_is_named(name):
     for argument in parameters:
         for value in BAD[argument]:
             if value is None and parameters[argument].default is None:
+                continue
+            if value is X and (name, argument) == ("split_conformal", "y"):  # it takes several targets
                 continue
             with pytest.raises(dc.InputError, match=rf"\b{argument}\b"):
                 analyse(**{key: GOOD[key] for key in GOOD if key in parameters} | {argument: value})
