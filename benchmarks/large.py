@@ -35,9 +35,9 @@ def write_parquet(folder: str, rows: int, columns: int) -> Any:
 
 
 @contextmanager
-def small_workers(rows: int, columns: int) -> Iterator[tuple[Any, Callable[..., Measured]]]:
+def small_workers(rows: int, columns: int, memory: str = "1GB") -> Iterator[tuple[Any, Callable[..., Measured]]]:
     """A frame, and a ``measure`` whose memory is the larger worker's peak. It fails if a worker restarts."""
-    with tempfile.TemporaryDirectory() as folder, cluster(2, "1GB") as client:
+    with tempfile.TemporaryDirectory() as folder, cluster(2, memory) as client:
         frame, workers = write_parquet(folder, rows, columns), set(client.nthreads())
         for warm_up in analyses(frame.partitions[:4]).values():
             warm_up()

@@ -74,13 +74,20 @@ def write_text_and_gaps(folder, files):
 
 
 def beside_one_pass(candidates, with_target=lambda frame: frame, files=78):
-    """CVC on Parquet files and two 1 GB workers, and the quicker of two passes over every column."""
-    with tempfile.TemporaryDirectory() as folder, small_workers(1000, 4) as (_, on_workers):
+    """CVC on Parquet files and two 1 GB workers, and the quicker of two passes over every column.
+
+    Those passes have 4 GB workers, since they pause smaller ones for good.
+    """
+    with tempfile.TemporaryDirectory() as folder:
         frame = write_text_and_gaps(folder, files)
-        dc.cvc(candidates, with_target(frame).partitions[:2], "y")
         every_column = frame.map_partitions(lambda part: part.max().astype(str), meta=(None, str))
-        passes = [on_workers(every_column.compute, "one pass over every column") for _ in range(2)]
-        return on_workers(lambda: dc.cvc(candidates, with_target(frame), "y")), min(passes, key=lambda own: own.seconds)
+        with small_workers(1000, 4, "4GB") as (_, on_workers):
+            every_column.partitions[:2].compute()
+            passes = [on_workers(every_column.compute, "one pass over every column") for _ in range(2)]
+        with small_workers(1000, 4) as (_, on_workers):
+            dc.cvc(candidates, with_target(frame).partitions[:2], "y")
+            ours = on_workers(lambda: dc.cvc(candidates, with_target(frame), "y"))
+        return ours, min(passes, key=lambda own: own.seconds)
 
 
 @workload("24", "CVC, 20 ridge Pipelines, 4 GB of Parquet with text and gaps, two 1 GB workers")
