@@ -35,6 +35,13 @@ class FitJob:
     keep_models: bool = False  # so that rows not known yet can be predicted
     subject: str = "fit"  # what a refusal calls one fit
 
+    @property
+    def wants_squared_errors(self) -> bool:
+        """Whether `FitResults.squared_errors` could save a pass over the data, and follow from the folds' moments."""
+        spec = self.spec
+        is_plain = spec.split.is_partition and not (spec.split.is_leave_one_out or spec.weighted or spec.y_per_fold)
+        return self.table.lazy and spec.measure and is_plain and 1 < len(spec.candidates) <= PANEL
+
 
 @dataclass
 class Predictions:
@@ -84,6 +91,8 @@ class FitResults:
 
     ``complexity`` and ``size`` have a value for each candidate, summed over its folds, which is NaN if any is
     unknown. ``errors`` has the first error of each candidate that failed under ``FitSpec.exclude``.
+    ``squared_errors`` has a candidate's sums over each fold's held-out rows, if its engine could foresee them without a
+    pass. They may have lost digits, or miss rows that a Pipeline treats apart, so they must be checked.
     """
 
     def __init__(self, run: Run, job: FitJob) -> None:
@@ -93,6 +102,7 @@ class FitResults:
         self.by_target = {name: Predictions(self.shared_spec, name, count) for name in (HELD_OUT, TRAINING, NEW)}
         self.complexity, self.size = np.zeros(count), np.zeros(count)
         self.errors: dict[int, str] = {}
+        self.squared_errors: dict[int, np.ndarray] = {}
         self.single_precision: set[int] = set()  # of candidates
         self.model_bytes = 0  # the size of the largest model that has been measured
         self.engines: dict[str, int] = defaultdict(int)  # how many candidates each has fitted
@@ -166,6 +176,12 @@ class FitResults:
         """Add a `FitOutput` that serves every block of every target."""
         for predictions in self.by_target.values():
             predictions.add(panel, output)
+
+    def foresee(self, candidates: np.ndarray, function: Callable[..., np.ndarray], *arguments: Any) -> None:
+        """Enter the ``squared_errors`` (folds x candidates) that a task gives."""
+        stage = self.run.stage()
+        (sums,) = stage.gather([stage.add(function, *arguments, weight=0)])
+        self.squared_errors.update(zip(candidates.tolist(), sums.T, strict=True))
 
     def record(self, infos: Iterable[FitInfo]) -> None:
         for info in sorted(infos, key=lambda info: info[:2]):

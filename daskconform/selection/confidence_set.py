@@ -18,8 +18,9 @@ from daskconform.fitting.spec import PANEL
 from daskconform.runtime.costs import Cost, Requirement
 from daskconform.runtime.resources import Resources
 from daskconform.runtime.run import Run, Step
+from daskconform.selection.early_contrasts import EarlyContrasts
 from daskconform.selection.p_values import Bootstrap, PValues, draws_from_covariance
-from daskconform.selection.terms import LossMatrix, keeps_group_sums
+from daskconform.selection.terms import LossMatrix, keeps_group_sums, reduce_terms
 from daskconform.selection.totals import LossTotals, loss_totals
 
 MAX_DRAWS = 100_000
@@ -79,24 +80,34 @@ def confidence_set_steps(
     models: int,
     options: BootstrapOptions,
     by_fold: bool = False,
-) -> tuple[Step[LossTotals], Step[Bootstrap], Step[ConfidenceSet]]:
-    """The steps that compare ``losses`` on ``rows`` held-out rows. ``by_fold`` keeps each fold's sums apart."""
+    squared_errors: Callable[[Run], Mapping[int, np.ndarray]] | None = None,
+) -> tuple[Step[tuple[LossTotals, EarlyContrasts | None]], Step[Bootstrap], Step[ConfidenceSet]]:
+    """The steps that compare ``losses`` on ``rows`` held-out rows. ``by_fold`` keeps each fold's sums apart.
+
+    ``squared_errors`` gives those of `FitResults`, which may save the second pass.
+    """
     terms = rows if groups is None else min(rows, len(groups))
     _require_two(terms, groups)
 
+    def add_losses(run: Run) -> tuple[LossTotals, EarlyContrasts | None]:
+        matrix = losses(run)
+        early = EarlyContrasts.of(matrix, squared_errors(run)) if squared_errors and by_covariance else None
+        return _usable_totals(run, matrix, by_fold, early), early
+
     def contrast(run: Run) -> Bootstrap:
-        return Bootstrap(run, run.result(means), options.draws, options.seed).contrast_with_best()
+        totals, early = run.result(means)
+        return Bootstrap(run, totals, options.draws, options.seed).contrast_with_best(early)
 
     def decide(run: Run) -> ConfidenceSet:
         test = run.result(contrasts).p_values()
         test.p_values = np.minimum(test.p_values / options.share, 1)
-        found = ConfidenceSet(run.result(means), test, (test.p_values > options.alpha) | test.tied_with_best)
+        found = ConfidenceSet(run.result(means)[0], test, (test.p_values > options.alpha) | test.tied_with_best)
         _warn_of_heavy_tails(found)
         return found
 
     by_covariance = draws_from_covariance(terms, models)
-    costs = _Costs(table, groups, models, options.draws, by_covariance)
-    means = Step("mean losses", lambda run: _usable_totals(run, losses(run), by_fold), costs.of_means)
+    costs = _Costs(table, groups, models, options.draws, by_covariance, squared_errors is not None)
+    means = Step("mean losses", add_losses, costs.of_means)
     contrasts = Step("loss covariances" if by_covariance else "bootstrap draws", contrast, costs.of_contrasts)
     return means, contrasts, Step("bootstrap", decide, costs.of_bootstrap)
 
@@ -114,6 +125,7 @@ class _Costs:
     models: int
     draws: int
     by_covariance: bool
+    may_be_early: bool  # whether the pass for the means may take the contrasts too
 
     @property
     def _needed(self) -> int:
@@ -133,7 +145,7 @@ class _Costs:
         room = Requirement(self._needed, what, "Use a smaller n_bootstrap, or larger workers.")
         kept = keeps_group_sums(self.groups, self.models, resources)
         reading = Cost(tasks=1) if kept else self.of_means(resources)
-        return reading + Cost(task_bytes=reading.task_bytes + self._needed, requires=room)
+        return reading + Cost(task_bytes=reading.task_bytes + self._needed, requires=room, estimate=self.may_be_early)
 
     def of_bootstrap(self, resources: Resources) -> Cost:
         if self.by_covariance and self.models > 1:
@@ -145,8 +157,9 @@ def all_failed(errors: Mapping[int, str]) -> FitError:
     return FitError(f"Every candidate failed. {errors[min(errors)]}")
 
 
-def _usable_totals(run: Run, losses: LossMatrix, by_fold: bool) -> LossTotals:
-    if not isinstance(totals := loss_totals(run, losses, by_fold), LossTotals):
+def _usable_totals(run: Run, losses: LossMatrix, by_fold: bool, early: EarlyContrasts | None) -> LossTotals:
+    totals = loss_totals(run, losses, by_fold, early.reduce if early else reduce_terms)
+    if not isinstance(totals, LossTotals):
         raise all_failed(totals)
     _require_two(totals.count, losses.groups)
     if failed := totals.errors:

@@ -145,7 +145,13 @@ def cvc(
             return outcome.with_fold_losses(result, found)
         return outcome.with_losses(run, result, found) if keep_losses else result
 
-    testing = confidence_set_steps(loss_matrix, table, split.n_test, dependent, len(models), bootstrap, by_fold)
+    def squared_errors(run: Run) -> dict[int, np.ndarray]:
+        return run.result(fits.outcome).jobs[0].squared_errors
+
+    foreseen = squared_errors if table.lazy and row_loss.is_("squared") and not race else None
+    testing = confidence_set_steps(
+        loss_matrix, table, split.n_test, dependent, len(models), bootstrap, by_fold, foreseen
+    )
     by_row = rows_cost(table, row_loss_outputs(len(models)), counted=True) if keep_losses and not by_fold else Cost()
     labelling = Step("losses", label, by_row)
     return call.finish(

@@ -15,6 +15,7 @@ from daskconform.data.seeds import generator
 from daskconform.fitting.spec import PANEL
 from daskconform.runtime.executor import Ref
 from daskconform.runtime.run import Run
+from daskconform.selection.early_contrasts import EarlyContrasts
 from daskconform.selection.products import NamedSums, contrasts_from, cross_products, own_products
 from daskconform.selection.terms import reduce_terms
 from daskconform.selection.totals import LossTotals
@@ -55,9 +56,12 @@ class Bootstrap:
         self._p_values = np.ones(self._count)
         self._open: dict[int, Maxima] = {}  # models with near rivals still to meet
 
-    def contrast_with_best(self) -> Self:
-        """The pass over the rows for the first level."""
-        if self._count > 1:
+    def contrast_with_best(self, early: EarlyContrasts | None = None) -> Self:
+        """The pass over the rows for the first level, unless the one for the totals has done its work."""
+        if early is not None and (found := early.confirmed(self._run, self._totals)):
+            self._run.next_checkpoints("products")  # so that later folders have the same numbers either way
+            self._first, self._held = found
+        elif self._count > 1:
             self._first, self._held = self._measure(np.arange(self._count), np.full(self._count, self._best))
         return self
 

@@ -36,7 +36,7 @@ class NamedSums(dict[str, np.ndarray]):
         return self
 
 
-def _centres(totals: LossTotals, models: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+def centres_of(totals: LossTotals, models: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     """Folds x contrasts."""
     means = totals.centring.means(0.0)
     return means[:, models] - means[:, anchors]
@@ -57,7 +57,7 @@ class _ContrastSum(TermSum):
             models=totals.models[read], least_rows=_ROWS_FOR_PRODUCTS, result_bytes=8 * columns * len(models)
         )
         self._own, self._anchors = np.searchsorted(read, models), np.searchsorted(read, anchors)
-        self._centres, self.units = _centres(totals, models, anchors), _units(totals, models, anchors)
+        self._centres, self.units = centres_of(totals, models, anchors), _units(totals, models, anchors)
         _, self._fold_weights, self._fold_counts = totals.centring
 
     def of(self, terms: Terms) -> NamedSums:
@@ -84,7 +84,9 @@ def _squared(contrasts: np.ndarray, units: np.ndarray) -> np.ndarray:
     return np.square(scaled, out=scaled)
 
 
-class _SelfProducts(_ContrastSum):
+class SelfProducts(_ContrastSum):
+    """With the products of the contrasts with each other, and with each other's squares."""
+
     def products(self, values: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
         return {"products": values @ values.T, "a_squared_b": _squared(values, self.units) @ values.T}
 
@@ -128,7 +130,7 @@ def own_products(
     checkpoints = run.next_checkpoints(f"products-{name}")
     saving = Saving(checkpoints if totals.losses.table.lazy else None, unpack=NamedSums)
     if draws is None:
-        return TermJob(_SelfProducts(totals, models, anchors, 2 * len(models)), saving=saving)
+        return TermJob(SelfProducts(totals, models, anchors, 2 * len(models)), saving=saving)
     return TermJob(_DrawnProducts(totals, models, anchors, *draws), saving=saving)
 
 
@@ -146,7 +148,7 @@ def contrasts_from(
     left_over, squares, cubes, fourth = np.concatenate(powers, axis=1)
     weights = totals.centring.weights
     # The centres were rounded. What they left over gives each mean difference its last digits.
-    mean = weights @ _centres(totals, models, anchors) / weights.sum() + left_over / totals.count
+    mean = weights @ centres_of(totals, models, anchors) / weights.sum() + left_over / totals.count
     noises = totals.noise[models], totals.noise[anchors]
     return Contrasts(models, anchors, *noises, mean, squares, _units(totals, models, anchors), cubes, fourth)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import ChainMap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from daskconform.data.block import Block
 from daskconform.errors import FitError, InputError
 from daskconform.fitting.predictions import PredictionReader
 from daskconform.fitting.results import by_panel
+from daskconform.runtime.executor import Ref
 from daskconform.runtime.reduction import Reduction, reduce_all
 from daskconform.runtime.run import Run
 from daskconform.selection.terms import LossMatrix, TermJob, Terms, TermSum, fold_edges, reduce_terms
@@ -100,7 +102,12 @@ class LossTotals:
         return np.where(is_single, single, noise(target.size, np.float64))
 
 
-def loss_totals(run: Run, losses: LossMatrix, by_fold: bool) -> LossTotals | dict[int, str]:
+def loss_totals(
+    run: Run,
+    losses: LossMatrix,
+    by_fold: bool,
+    reduce: Callable[[Run, LossMatrix, Sequence[TermJob]], list[Ref]] = reduce_terms,
+) -> LossTotals | dict[int, str]:
     """The totals of the models whose losses do not fail or, if there is none, every error.
 
     With ``by_fold``, the folds are summed apart even if they are too small to centre within.
@@ -114,7 +121,7 @@ def loss_totals(run: Run, losses: LossMatrix, by_fold: bool) -> LossTotals | dic
         TermJob(_LossSums(folds, models=own, exclude=exclude, result_bytes=8 * (folds + 4) * len(own)))
         for _, own in panels
     ]
-    parts: list[_Totals] = run.fetch(reduce_terms(run, losses, jobs))
+    parts: list[_Totals] = run.fetch(reduce(run, losses, jobs))
     first = parts[0].summary
     if first.count == 0:
         raise InputError("sample_weight is zero for every held-out row.")

@@ -63,6 +63,17 @@ class DesignMoments:
             + features.offset
         )
 
+    def squared_errors(self, features: FoldFeatures, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        """Their sum over the rows, for each of k linear fits on these features: ``coef`` is k x features."""
+        numbers = self.numbers
+        on_numbers, on_levels = np.split(features.matrix @ coef.T, [len(numbers.x_mean)])
+        at_mean = intercept + coef @ features.offset + numbers.x_mean @ on_numbers
+        # Each level's sum of the errors that the numbers alone would leave.
+        left = self.sums[:, -1:] - self.sums[:, :-1] @ on_numbers
+        left += np.outer(self.pairs.diagonal(), numbers.y_mean - at_mean)
+        by_levels = np.vecdot(on_levels, self.pairs @ on_levels - 2 * left, axis=0)
+        return numbers.squared_errors(on_numbers.T, at_mean) + by_levels
+
     def of_features(self, features: FoldFeatures) -> Moments:
         """The moments of one fold's features and y. They are dense: features x features at most."""
         numbers, factor = self.numbers, self._factor()

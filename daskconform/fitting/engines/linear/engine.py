@@ -162,6 +162,11 @@ class LinearEngine(Engine):
                 fitted.record(found[1])
                 fitted.complexity[own] = fitted.size[own] = found[0]
                 fitted.add(panel, output)
+                folds = self.spec.split.n_folds
+                if (
+                    self.job.wants_squared_errors and folds**2 * self._width <= self.job.table.rows
+                ):  # cheaper than a pass
+                    fitted.foresee(own, _squared_errors, source, output, folds)
                 if self.spec.y_per_fold and self.spec.weighted:
                     fitted.once("means of y", partial(record_y_means, fitted))
             elif self.spec.exclude:
@@ -219,6 +224,18 @@ def _assemble(
 ) -> FitOutput | None:
     solved = [fits for fits in folds if fits is not None]
     return FitOutput([LinearPredictor(candidates, columns, LinearFits.join(*solved), scaling)]) if solved else None
+
+
+def _squared_errors(training: list[Moments], output: FitOutput, folds: int) -> np.ndarray:
+    """Folds x candidates, on the held-out rows. Each row is in all the training sets but one."""
+    (predictor,) = output.predictors
+    assert isinstance(predictor, LinearPredictor)
+    fits, found = predictor.fits, []
+    with np.errstate(all="ignore"):
+        for fold, (coef, level) in enumerate(zip(fits.coef[:folds], fits.level, strict=False)):
+            sums = [own.squared_errors(coef, level + coef @ (own.x_mean - fits.centre)) for own in training[:folds]]
+            found.append(sum(sums) / (folds - 1) - sums[fold])
+    return np.array(found)
 
 
 def _describe(

@@ -84,6 +84,11 @@ class Moments:
                 factor = qr_factor(factor) if quick is None else quick
             return cls(sum(part.n for part in filled), weight, *_exact_sum(origin, offset), factor)
 
+    def squared_errors(self, coef: np.ndarray, at_mean: np.ndarray) -> np.ndarray:
+        """Their sum over the rows, for each of k linear fits: ``coef`` is k x p, and they predict ``at_mean`` there."""
+        centred = self.factor[:, -1] - coef @ self.factor[:, :-1].T
+        return np.vecdot(centred, centred) + self.weight * (self.y_mean - at_mean) ** 2
+
     def gap_to(self, other: "Moments") -> np.ndarray:
         """The other's means less these."""
         return (other.mean - self.mean) + (other.mean_error - self.mean_error)

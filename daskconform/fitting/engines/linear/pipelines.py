@@ -141,6 +141,8 @@ class LinearPipelineEngine(Engine):
             fitted.record(found[1])
             fitted.complexity[own] = fitted.size[own] = found[0]
             fitted.add(panel, output)
+            if self.job.wants_squared_errors and not _by_fit(self.spec, prepared.front):
+                fitted.foresee(own, _squared_errors, prepared.moments, output)
 
 
 def _moments_bytes(design: Design, rows: int) -> int:
@@ -260,6 +262,16 @@ def _assemble(candidates: np.ndarray, front: FittedFront, *folds: _Coefficients 
     return next(
         (own for own in folds if isinstance(own, str)), FitOutput([PipelinePredictor(candidates, front, solved)])
     )
+
+
+def _squared_errors(sets: Sequence[DesignMoments], output: FitOutput) -> np.ndarray:
+    """Folds x candidates, from the moments of each fold's held-out rows."""
+    (predictor,) = output.predictors
+    assert isinstance(predictor, PipelinePredictor)
+    with np.errstate(all="ignore"):
+        return np.array(
+            [own.squared_errors(predictor.front.folds[fold], *predictor.fits[fold]) for fold, own in enumerate(sets)]
+        )
 
 
 def _describe(spec: FitSpec, output: FitOutput | str, sparse: bool) -> tuple[np.ndarray, list[FitInfo]] | str:
