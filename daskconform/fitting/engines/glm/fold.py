@@ -10,7 +10,7 @@ from daskconform.fitting.engines.glm.distributions import Binomial, Multinomial,
 from daskconform.fitting.engines.glm.newton import NewtonFit, choose_anchors
 from daskconform.fitting.engines.glm.overview import Overview
 from daskconform.fitting.engines.glm.problem import FREE, GlmModel
-from daskconform.fitting.engines.glm.sums import FoldLoss, Query, TrainingRows
+from daskconform.fitting.engines.glm.sums import FoldLoss, GlmRows, Query
 from daskconform.fitting.preprocessing.front import Uncovered
 
 MOST_PASSES = 50
@@ -103,7 +103,7 @@ class FoldProblems:
         null[:, 0] = self.loss.distribution.null_scores * bool(self.model.intercept_scaling)
         return null
 
-    def solve(self, rows: TrainingRows, is_sample: bool) -> np.ndarray:
+    def solve(self, rows: GlmRows, is_sample: bool) -> np.ndarray:
         """The `FoldDescent.solutions` from rows in memory. Those of a sample are rough, and serve as starts."""
         if is_sample and not len(rows.rows):
             return np.full((len(self.penalties), *self.null.shape), np.nan)

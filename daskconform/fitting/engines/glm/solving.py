@@ -14,7 +14,7 @@ from daskconform.fitting.engines.glm.features import PlainFeatures, encode, valu
 from daskconform.fitting.engines.glm.fold import FoldDescent, FoldProblems
 from daskconform.fitting.engines.glm.overview import Overview
 from daskconform.fitting.engines.glm.shape import GlmShape
-from daskconform.fitting.engines.glm.sums import TrainingRows, block_sums
+from daskconform.fitting.engines.glm.sums import GlmRows, block_sums
 from daskconform.fitting.preprocessing.design import Design
 from daskconform.fitting.results import FitResults
 from daskconform.fitting.spec import FitSpec
@@ -139,7 +139,7 @@ def _solve_folds(
     for problems in folds:
         stop_if_cancelled()
         rows = spec.split.train_rows(overview.sample, problems.loss.fold)
-        solutions.append(problems.solve(TrainingRows(overview.sample, spec, problems.loss, rows), is_sample))
+        solutions.append(problems.solve(GlmRows(overview.sample, spec, problems.loss, rows), is_sample))
     if store is not None:
         store.commit(Checkpoint([store.write(_as_arrays(solutions), 0, 0)]), name)
     return solutions

@@ -55,7 +55,7 @@ class Query(NamedTuple):
         return [np.zeros(self.coef.shape), np.zeros((len(self.anchors), self.loss.distribution.n_terms, width, width))]
 
 
-class TrainingRows:
+class GlmRows:
     """Some ``rows`` of an encoded block, with the y that they have in ``loss``."""
 
     def __init__(self, block: Block, spec: FitSpec, loss: FoldLoss, rows: np.ndarray) -> None:
@@ -129,12 +129,12 @@ class TrainingRows:
 
 
 def block_sums(block: Block, spec: FitSpec, queries: Sequence[Query]) -> list[np.ndarray]:
-    """The gradients and then the Gram matrices of each query in turn, as `TrainingRows.add_sums` gives them."""
+    """The gradients and then the Gram matrices of each query in turn, as `GlmRows.add_sums` gives them."""
     totals = [query.zeros() for query in queries]
     with np.errstate(all="ignore"):  # a trial that overflows is rejected by its gradient
         for rows, members in _shared_rows(block, spec, [query.loss for query in queries]):
             stop_if_cancelled()
-            training = TrainingRows(block, spec, queries[members[0]].loss, rows)
+            training = GlmRows(block, spec, queries[members[0]].loss, rows)
             training.add_sums([queries[own] for own in members], [totals[own] for own in members])
     return [array for total in totals for array in total]
 
