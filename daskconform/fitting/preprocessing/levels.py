@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskconform.fitting.preprocessing.short_texts import factorize_short_texts
+
 MOST_LEVELS = 250_000
 
 
@@ -28,7 +30,7 @@ def level_of(value: object) -> object:
 
 def factorize(values: pd.Series | np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """Each row's position among the column's levels, and those levels."""
-    codes, distinct = pd.factorize(values)
+    codes, distinct = factorize_short_texts(values) or pd.factorize(values)
     levels, missing = distinct.tolist(), np.flatnonzero(codes < 0)
     if len(missing) and values.dtype == object:
         kinds = np.array([level_of(gap).value for gap in np.asarray(values)[missing]])  # type: ignore[attr-defined]
