@@ -71,7 +71,7 @@ class DesignMoments:
         # Each level's sum of the errors that the numbers alone would leave.
         left = self.sums[:, -1:] - self.sums[:, :-1] @ on_numbers
         left += np.outer(self.pairs.diagonal(), numbers.y_mean - at_mean)
-        by_levels = np.vecdot(on_levels, self.pairs @ on_levels - 2 * left, axis=0)
+        by_levels = (on_levels * (self.pairs @ on_levels - 2 * left)).sum(axis=0)
         return numbers.squared_errors(on_numbers.T, at_mean) + by_levels
 
     def of_features(self, features: FoldFeatures) -> Moments:
