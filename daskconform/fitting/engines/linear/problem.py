@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from inspect import signature
 from itertools import starmap
 from typing import Any
 
@@ -91,7 +92,7 @@ def linear_problems(estimator: Any, settings: Iterable[Mapping[str, Any]] = ({},
     if not (steps := _steps(estimator)):
         return [None for _ in settings]
     checks = {prefix + name: check for prefix, step in steps for name, check in _COVERED[type(step)].items()}
-    base = {prefix + name: value for prefix, step in steps for name, value in step.get_params(deep=False).items()}
+    base = {prefix + name: getattr(step, name) for prefix, step in steps for name in _parameters(type(step))}
     base.pop("steps", None)
 
     def covered(name: str, value: object) -> bool:
@@ -114,6 +115,12 @@ def why_not_linear(model: Any, setting: Mapping[str, Any]) -> str:
     checks, values = _COVERED[type(model)], {**model.get_params(deep=False), **setting}
     name = next((name for name, value in values.items() if name not in checks or not checks[name](value)), "alpha")
     return f"{name}={values.get(name)!r} does not ask for the exact solution that it computes"
+
+
+@cache
+def _parameters(kind: type) -> tuple[str, ...]:
+    """The names that ``get_params`` would find, which takes as long as a small fit."""
+    return tuple(signature(kind).parameters)
 
 
 def _steps(estimator: Any) -> list[tuple[str, Any]]:
