@@ -49,7 +49,7 @@ def main() -> int:
         if not module.name.startswith("_"):
             importlib.import_module(f"benchmarks.{module.name}")
     names = sorted(WORKLOADS, key=lambda name: int(name) if name.isdigit() else 100)
-    listing = "\n".join(f"  {name:<12}{WORKLOADS[name][0]}" for name in names)
+    listing = "\n".join(f"  {name:<16}{WORKLOADS[name][0]}" for name in names)
     parser = argparse.ArgumentParser(
         "python -m benchmarks", epilog=f"workloads:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )

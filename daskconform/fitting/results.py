@@ -22,6 +22,8 @@ from daskconform.store.checkpoints import Checkpoints
 T = TypeVar("T")
 
 _JOINED_ABOVE = 64  # outputs of one panel
+# CVC's products of more candidates cost far more than reading the rows. They keep their own pass, which can resume.
+_MOST_FORESEEN = 256
 
 
 @dataclass
@@ -40,7 +42,7 @@ class FitJob:
         """Whether `FitResults.squared_errors` could save a pass over the data, and follow from the folds' moments."""
         spec = self.spec
         is_plain = spec.split.is_partition and not (spec.split.is_leave_one_out or spec.weighted or spec.y_per_fold)
-        return self.table.lazy and spec.measure and is_plain and 1 < len(spec.candidates) <= PANEL
+        return self.table.lazy and spec.measure and is_plain and 1 < len(spec.candidates) <= _MOST_FORESEEN
 
 
 @dataclass

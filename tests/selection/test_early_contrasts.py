@@ -87,3 +87,8 @@ def test_options_give_what_they_give_in_memory(options):
     frame = table(False)
     expected = dc.cvc(candidates(False), frame, "y", random_state=0, **options)
     assert_same(cvc_and_passes(candidates(False), frame, 2, **options)[0], expected)
+
+
+def test_many_candidates_keep_the_pass_that_a_store_resumes():
+    many = dc.grid(Ridge(), alpha=np.geomspace(1, 1000, 257))
+    assert cvc_and_passes(many, table(False), n_bootstrap=10)[1] >= 4
