@@ -149,8 +149,9 @@ def racing():
     yield Row(ours, peer, 2.5)
     settings = [{name: [value] for name, value in candidates.params(i).items()} for i in range(200)]
     halving = HalvingGridSearchCV(model.set_params(n_jobs=1), settings, n_jobs=CPU_COUNT, random_state=0, **SEARCH)
-    theirs = measure(lambda: halving.fit(X, y).best_index_, "HalvingGridSearchCV")
-    place = int((peer.result.mean_loss <= peer.result.mean_loss[theirs.result]).sum())
+    theirs = measure(lambda: halving.fit(X, y).best_params_, "HalvingGridSearchCV")
+    chosen = settings.index({name: [value] for name, value in theirs.result.items()})
+    place = int((peer.result.mean_loss <= peer.result.mean_loss[chosen]).sum())
     yield Row(ours, theirs, 1, case=f"beside a search whose choice ranks {place} of 200")
 
 
