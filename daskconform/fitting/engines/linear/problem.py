@@ -92,7 +92,12 @@ def linear_problems(estimator: Any, settings: Iterable[Mapping[str, Any]] = ({},
     if not (steps := _steps(estimator)):
         return [None for _ in settings]
     checks = {prefix + name: check for prefix, step in steps for name, check in _COVERED[type(step)].items()}
-    base = {prefix + name: getattr(step, name) for prefix, step in steps for name in _parameters(type(step))}
+    kinds: list[type] = [type(step) for _, step in steps]
+    base = {
+        prefix + name: getattr(step, name)
+        for (prefix, step), kind in zip(steps, kinds, strict=True)
+        for name in _parameters(kind)
+    }
     base.pop("steps", None)
 
     def covered(name: str, value: object) -> bool:
