@@ -10,7 +10,7 @@ from scipy import sparse
 
 from daskconform.data.block import Block, Features, Vector, column_values
 from daskconform.data.columns import RULES, as_column
-from daskconform.data.matching import match_columns, match_types, select_columns, with_plain_text
+from daskconform.data.matching import match_columns, match_missing_text, match_types, select_columns, with_plain_text
 from daskconform.data.row_keys import as_times
 from daskconform.data.schema import Dtype, Schema
 from daskconform.data.target import as_targets, as_vector
@@ -58,6 +58,8 @@ class Conversion:
 
     def block(self, X: Features, vectors: Mapping[str, Vector], start: int) -> Block:
         X = match_types(X, self.dtypes)
+        if self.like is not None:
+            X = match_missing_text(X, self.like)
         columns = {name: self.vector(name, column_values(X, position)) for name, position in self.kept.items()}
         columns |= vectors
         return Block(X, columns.pop("y", None), start, columns)

@@ -60,6 +60,7 @@ class _PartitionSummary:
     summary: InputSummary
     index: Digest  # empty unless asked for
     categories: dict[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
+    markers: set[tuple[Hashable, str]] = field(default_factory=set)  # see `Schema.markers_in`
 
 
 def read_lazily(
@@ -81,7 +82,7 @@ def read_lazily(
     paired = [name for name, values in vectors.items() if index is not None and isinstance(values, labelled)]
 
     hash_index = bool(paired) or (named and digests)
-    tasks = [Task(None, _summarise_features, node, conversion, digests, hash_index) for node in features.nodes]
+    tasks = [Task(None, _summarise_features, node, conversion, schema, digests, hash_index) for node in features.nodes]
     for name, source in lazy.items():
         tasks += [Task(None, _summarise_vector, n, name, conversion, digests, name in paired) for n in source.nodes]
     results = iter(compute(tasks, graph))
@@ -101,6 +102,7 @@ def read_lazily(
     bounds = np.cumsum([0, *(found[i].rows for i in filled)])
     summary.check(argument, int(bounds[-1]))
     categories = _unite_categories([found[i].categories for i in filled], conversion.dtypes)
+    schema = schema.with_markers(marker for part in found for marker in part.markers)
     of_vectors = Conversion(classes=conversion.classes, targets=conversion.targets)
     return LazyTable(
         schema=replace(schema, dtypes={**schema.dtypes, **categories}),
@@ -117,7 +119,9 @@ def read_lazily(
     )
 
 
-def _summarise_features(partition: Any, conversion: Conversion, digests: bool, index: bool) -> _PartitionSummary:
+def _summarise_features(
+    partition: Any, conversion: Conversion, schema: Schema, digests: bool, index: bool
+) -> _PartitionSummary:
     X, vectors = conversion.split(partition)
     block = conversion.block(X, vectors, 0)
     dtypes = block.X.dtypes.items() if isinstance(X, pd.DataFrame) else ()
@@ -127,6 +131,7 @@ def _summarise_features(partition: Any, conversion: Conversion, digests: bool, i
         InputSummary.of(X, vectors, block.columns, conversion.classes, digests),
         Digest.of(partition.index) if index else Digest(),
         {name: dtype for name, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)},
+        schema.markers_in(block.X),
     )
 
 

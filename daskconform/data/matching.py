@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from daskconform.data.block import Features, as_matrix
-from daskconform.data.schema import Dtype, Schema, describe_rows, holds_text, list_names
+from daskconform.data.schema import MISSING_MARKERS, Dtype, Schema, describe_rows, holds_text, list_names
 from daskconform.errors import InputError
 
 
@@ -78,6 +78,17 @@ def match_types(X: Features, dtypes: Mapping[Hashable, Dtype]) -> Features:
             raise InputError(f"Column {name!r} of X_new cannot be read as it is in X ({dtype}): {reason}") from None
         X = X.copy(deep=False)
         X.isetitem(X.columns.get_loc(name), converted)
+    return X
+
+
+def match_missing_text(X: Features, schema: Schema) -> Features:
+    """With missing text marked as in the training rows. An encoder would take another marker for a new category."""
+    for name, marker in schema.missing_text.items():
+        values = X[name].to_numpy()
+        if (missing := pd.isna(values)).any():
+            X = X.copy(deep=False)
+            marked = np.where(missing, MISSING_MARKERS[marker], values)
+            X.isetitem(X.columns.get_loc(name), pd.Series(marked, X.index, dtype=object))
     return X
 
 

@@ -222,6 +222,7 @@ def _read(
     if digests and index is not None and not (index.name is None and index.equals(pd.RangeIndex(len(whole)))):
         summary.digests["index"] = Digest.of(index)
     bounds = even_bounds(len(whole), 0 if sparse.issparse(features) else schema.width, summary.nbytes)
+    schema = schema.with_markers(schema.markers_in(whole.X))
     return MemoryTable(schema=schema, bounds=bounds, whole=whole, index=index, **summary.table_fields())
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,6 +15,9 @@ from daskconform.data.block import Features
 from daskconform.errors import InputError
 
 Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
+
+MISSING_MARKERS = {"nan": np.nan, "None": None, "<NA>": pd.NA}
+"""What can stand for missing text in a column of objects, by how it prints. scikit-learn tells them apart."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Schema:
     dtypes: Mapping[Hashable, Dtype] = field(default_factory=dict)  # of a frame's text, categories and times
     row_shape: tuple[int, ...] | None = None  # where the rows have no columns: () for texts, or that of an image
     targets: tuple[Hashable, ...] = ()  # the names or positions of y's columns, if it has several
+    missing_text: Mapping[Hashable, str] = field(default_factory=dict)  # keys of `MISSING_MARKERS`, by column
 
     @classmethod
     def of(cls, X: Features, argument: str, target: Hashable | None = None) -> "Schema":
@@ -44,6 +48,18 @@ class Schema:
         numeric = [dtype.kind in "biuf" and not isinstance(dtype, pd.SparseDtype) for dtype in X.dtypes]
         dtypes = {name: dtype for name, dtype in X.dtypes.items() if _is_text_category_or_time(X, name, dtype)}
         return cls(tuple(X.columns), np.array(numeric, dtype=bool), True, tuple(map(_kind, X.dtypes)), target, dtypes)
+
+    def with_markers(self, found: Iterable[tuple[Hashable, str]]) -> "Schema":
+        """With ``missing_text`` for the columns of which `markers_in` has found exactly one, in all of the rows."""
+        found = set(found)
+        counts = Counter(name for name, _ in found)
+        only = {name: marker for name, marker in found if counts[name] == 1 and marker in MISSING_MARKERS}
+        return replace(self, missing_text=only) if only else self
+
+    def markers_in(self, X: Features) -> set[tuple[Hashable, str]]:
+        """Each column of text that is held as objects, with each thing that stands for a missing value in it."""
+        columns = {name: X[name].to_numpy() for name, dtype in self.dtypes.items() if dtype == np.dtype(object)}
+        return {(name, marker) for name, own in columns.items() for marker in set(map(str, own[pd.isna(own)]))}
 
     @staticmethod
     def check_names(names: Sequence[Hashable] | pd.Index, argument: str) -> None:

@@ -1,5 +1,7 @@
 """New rows whose types differ from the training rows' are converted, or their column is named."""
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,6 +102,34 @@ def converted(training, new):
 )
 def test_the_same_values_in_another_type_are_converted(training, new):
     pd.testing.assert_series_equal(converted(training, new), pd.Series(training, name="v"))
+
+
+def with_gaps(marker, lazy):
+    """A table whose rows without text have a y that is 20 higher."""
+    rows = ROWS.assign(kind=pd.Series(["u", "v", marker] * 40, ROWS.index, dtype=object))
+    with dask.config.set({"dataframe.convert-string": lazy == "as Dask's text"}):
+        return (dd.from_pandas(rows, npartitions=3).optimize() if lazy else rows), Y + 20 * rows.kind.isna().to_numpy()
+
+
+@pytest.mark.parametrize("engine", ["auto", "refit"])
+@pytest.mark.parametrize(
+    ("training", "new"),
+    [
+        ((None, False), (np.nan, False)),
+        ((np.nan, False), (None, False)),
+        ((None, False), (None, "as Dask's text")),
+        ((None, "as Dask's text"), (None, False)),
+        ((None, "as objects"), (np.nan, False)),
+    ],
+)
+def test_missing_text_is_marked_as_in_the_training_rows(training, new, engine, tmp_path):
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["kind"]), remainder="passthrough")
+    model, (rows, y), (new_rows, _) = make_pipeline(encoder, Ridge()), with_gaps(*training), with_gaps(*new)
+    expected = dc.split_conformal(model, rows, y, rows, random_state=0, engine=engine)
+    found = dc.split_conformal(model, rows, y, new_rows, random_state=0, engine=engine)
+    np.testing.assert_allclose(found.upper, expected.upper)
+    dc.ConformalRegressor(model, random_state=0).fit(rows, y).save(tmp_path / "model")
+    np.testing.assert_allclose(dc.load(tmp_path / "model").predict_dataset(new_rows).upper, expected.upper)
 
 
 @pytest.mark.parametrize(

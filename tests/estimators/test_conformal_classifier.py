@@ -61,8 +61,7 @@ def test_sets_and_probabilities_do_not_call_predict(rows, monkeypatch):
 
 def test_a_row_has_one_randomised_set_alone_in_any_order_and_in_any_partition(rows):
     X, y = rows
-    text = np.resize(np.array(["u", "v", np.nan], dtype=object), len(X))
-    frame = pd.DataFrame({"x": X[:, 0], "count": X[:, 1].astype(int), "text": text})
+    frame = pd.DataFrame({"x": X[:, 0], "count": X[:, 1].astype(int), "text": np.resize(["u", "v", None], len(X))})
     encoder = make_column_transformer((OneHotEncoder(sparse_output=False), ["text"]), remainder="passthrough")
     model = dc.ConformalClassifier(make_pipeline(encoder, GaussianNB()), conformity_score="aps", random_state=0)
     new, sets = frame[:300], model.fit(frame[300:], y[300:]).predict_set(frame[:300], 0.5)

@@ -85,6 +85,7 @@ class ModelParts:
         columns = [
             {"name": labels.label_to_json(name), "kind": kind, "numeric": numeric}
             | ({"dtype": labels.dtype_to_json(schema.dtypes[name])} if name in schema.dtypes else {})
+            | ({"missing_text": schema.missing_text[name]} if name in schema.missing_text else {})
             for name, kind, numeric in zip(schema.names, schema.kinds, schema.numeric.tolist(), strict=True)
         ]
         target = labels.label_to_json(schema.target)
@@ -102,6 +103,7 @@ class ModelParts:
             {name: labels.dtype_from_json(own["dtype"]) for name, own in columns.items() if "dtype" in own},
             None if self.about["row_shape"] is None else tuple(self.about["row_shape"]),
             tuple(map(labels.label_from_json, self.about.get("targets", ()))),  # format 1 has none
+            {name: own["missing_text"] for name, own in columns.items() if "missing_text" in own},
         )
 
     def put_fits(self, fits: OrdinaryFits) -> None:
