@@ -163,6 +163,7 @@ class PredictionReader:
         self.spec, self.candidates, self.outputs = spec, candidates, spec.outputs
         self.costly = len(predictors) > 8 or any(predictor.costly for predictor in predictors)
         self._checked = all(predictor.checked for predictor in predictors)
+        self._columns_read = spec.schema.width if any(predictor.table is None for predictor in predictors) else 0
         self._by_fold: dict[int | None, list[tuple[Predictor, Index]]] = defaultdict(list)
         for predictor in predictors:
             where = np.searchsorted(candidates, predictor.candidates)
@@ -232,7 +233,8 @@ class PredictionReader:
         values_per_row *= math.prod(self.spec.output_shape)
         if self.costly:
             return max(least, _COSTLY_VALUES // (values_per_row + 4 * self.spec.schema.width))  # with copies of X
-        return max(least, _CACHED_VALUES // max(values_per_row, self.spec.schema.width))
+        # Rows of X are read once, so they need the cache less than predictions do.
+        return max(least, _CACHED_VALUES // max(values_per_row, self._columns_read // 4))
 
     def _fill_held_out(self, batch: PredictionBatch) -> None:
         for predictor, where in self._predictors(batch.segments):

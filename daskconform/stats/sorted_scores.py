@@ -192,15 +192,20 @@ def _sorted(
     # A narrow type is sorted by counting.
     order = np.argsort(strata.astype(np.min_scalar_type(n_strata)), kind="stable") if n_strata > 1 else slice(None)
     counts = np.bincount(strata, minlength=n_strata) if n_strata > 1 else np.array([scores.shape[1]])
-    values, bounds = scores[:, order].flatten(), np.append(0, np.tile(counts, len(scores)).cumsum())
-    carried = None if per_row is None else np.tile(per_row[order], len(scores))
-    for segment in np.flatnonzero(np.diff(bounds) > 1).tolist():
+    bounds = np.append(0, np.tile(counts, len(scores)).cumsum())
+    if per_row is None:
+        values = scores[:, order].flatten()
+        for segment in np.flatnonzero(np.diff(bounds) > 1).tolist():
+            values[bounds[segment] : bounds[segment + 1]].sort()
+        return values, bounds, None
+    given, per_row = scores[:, order].ravel(), per_row[order]
+    values, carried = np.empty_like(given), np.empty(len(given), per_row.dtype)
+    for segment in np.flatnonzero(np.diff(bounds)).tolist():
         span = slice(bounds[segment], bounds[segment + 1])
-        if carried is None:
-            values[span].sort()
-        else:
-            ranked = values[span].argsort()
-            values[span], carried[span] = values[span].take(ranked), carried[span].take(ranked)
+        ranked = given[span].argsort()
+        # With ``mode``, NumPy writes to ``out`` without a buffer.
+        given[span].take(ranked, out=values[span], mode="clip")
+        per_row[bounds[segment % n_strata] :].take(ranked, out=carried[span], mode="clip")
     return values, bounds, carried
 
 

@@ -22,6 +22,8 @@ class RowsToPredict:
     """Some rows of a block, taken once for all the models of a fold."""
 
     def __init__(self, block: Block, rows: Index) -> None:
+        if not isinstance(rows, slice) and len(rows) and (np.diff(rows) == 1).all():
+            rows = slice(int(rows[0]), int(rows[-1]) + 1)  # a view will do: each model gets a copy of its own
         self.X, self.positions = take_rows(block.X, rows), positions_of(block, rows)
         self.y = None if block.y is None else block.y[rows]
         self._transformed: dict[int, Features] = {}
