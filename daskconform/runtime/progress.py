@@ -33,12 +33,12 @@ class Progress:
         self.shown, self._forced = _is_watched() if show is None else show, bool(show)
         self._next_draw = time.monotonic() + (0 if show else _QUIET_SECONDS)
         self._bar: Any = None
+        self._is_stale = False  # whether the bar still counts an earlier graph
         self._drawing = threading.Lock()  # the watchdog draws too
 
     def begin(self, stage: str, total: int, unit: str) -> None:
         self.stage, self.done, self.total, self._unit = stage, 0, total, unit
-        if self._bar is not None:
-            self._bar.reset(total)
+        self._is_stale = self._bar is not None  # resetting the bar draws it, so that waits for the next drawing
         self.advance(0)
 
     def advance(self, count: int) -> None:
@@ -72,7 +72,11 @@ class Progress:
             self._bar = tqdm(
                 total=self.total, leave=self._forced, file=stream, bar_format=_LAYOUT, desc=label, unit=self._unit
             )
-        self._bar.desc, self._bar.unit, self._bar.n = label, self._unit, self.done
+        self._bar.desc, self._bar.unit = label, self._unit
+        if self._is_stale:
+            self._is_stale = False
+            self._bar.reset(self.total)
+        self._bar.n = self.done
         self._bar.bar_format = "{desc}{postfix}" if self.waiting_for else _LAYOUT  # both would not fit 80 columns
         self._bar.set_postfix_str(self.waiting_for and f"waiting for {self.waiting_for}")
 
