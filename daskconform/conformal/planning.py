@@ -140,13 +140,14 @@ def plan_split(
         )
     spec = call.spec(Candidates(*candidates.families, Listed(score.estimators, role="the quantile estimator")), split)
     plan = plan_scored_fits(call, spec, candidates, table, new, score, bounds)
-    if alphas is None or shift is not None:
+    if alphas is None:
         return calibrate_split(call, plan, sides or score.sides, None, shift=shift, delta=delta)
 
     def warn_of(count: int, where: str, units: str) -> None:
         warn_if_infinite(count, alphas, f"The band {bounds.unlimited}{where}", score.sides, delta=delta, units=units)
 
-    return calibrate_split(call, plan, score.sides, alphas.ravel() / score.sides, delta=delta, warn_of=warn_of)
+    rates = alphas.ravel() / score.sides
+    return calibrate_split(call, plan, score.sides, rates, shift=shift, delta=delta, warn_of=warn_of)
 
 
 def plan_distribution(
@@ -199,9 +200,11 @@ def calibrate_split(
     def blank(run: Run) -> SplitCalibration:
         return SplitCalibration(plan.scorer(run, sides), levels, shift, delta, bounds=plan.bounds)
 
+    level = 0.0 if keep_scores or rates is None else 1 - float(rates.max())
+    rates = rates if shift is None else None  # under a shift, each new row has its own thresholds
     steps, keep_scores = SplitSteps(plan.fits, blank, n_series, call.groups), keep_scores or rates is None
     whole = sorting_cost(job.table, plan.fits.spec.split.n_test * n_series, call.method) if job.keep_models else None
-    sorting = steps.sorting(whole) if keep_scores or call.groups is not None else None
+    sorting = steps.sorting(whole, level) if keep_scores or call.groups is not None else None
     selecting = None if rates is None else steps.selecting(rates, sorting)
     kept = sorting if keep_scores else None
 

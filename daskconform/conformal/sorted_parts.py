@@ -57,18 +57,24 @@ class SortedParts:
 
     @classmethod
     def of(
-        cls, run: Run, series: Series, sort: Callable[..., SortedScores] = SortedScores.of, *, whole: bool = False
+        cls,
+        run: Run,
+        series: Series,
+        sort: Callable[..., SortedScores] = SortedScores.of,
+        *,
+        whole: bool = False,
+        level: float = 0.0,
     ) -> "SortedParts":
         """One pass over the table. The series' function yields scores (series x rows) and the rows' strata.
 
         It may add a third array, a value for each row, which ``sort`` is given last. With ``whole`` there is one
-        part however many the scores are, and the caller has checked that they fit.
+        part however many the scores are, and the caller has checked that they fit. No quantile below ``level`` may
+        be asked of the result.
         """
         room, count = _room(run.resources), series.rows * series.columns
         if whole or count <= room:
-            return cls(
-                [collect(run, series.table, series.function, series.arguments, [partial(_sort, sort, series.groups)])]
-            )
+            finish = partial(_sort, partial(sort, level=level), series.groups)
+            return cls([collect(run, series.table, series.function, series.arguments, [finish])])
         parts = _sort_in_parts(run, series, sort, max(room // 2 // series.columns, 1))
         stage, step = run.stage(), math.ceil(count / min(room // 8, _MOST_EDGES))
         edges = stage.add(ScoreBins.choose_edges, *(stage.add(ScoreBins.sample, part, step) for part in parts))

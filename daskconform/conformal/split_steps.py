@@ -33,12 +33,15 @@ class SplitSteps:
     n_series: int
     groups: Bins | None
 
-    def sorting(self, whole: Cost | None = None) -> Step[SortedParts]:
-        """The step that sorts all the scores. ``whole`` is its cost, if they must end up in one part."""
+    def sorting(self, whole: Cost | None, level: float) -> Step[SortedParts]:
+        """The step that sorts the scores, for quantiles from ``level`` up.
+
+        ``whole`` is its cost, if they must end up in one part.
+        """
         sort = SortedScores.of if self.groups is None else SortedScores.of_groups
 
         def work(run: Run) -> SortedParts:
-            return SortedParts.of(run, self._series(run), sort, whole=whole is not None)
+            return SortedParts.of(run, self._series(run), sort, whole=whole is not None, level=level)
 
         def cost(resources: Resources) -> Cost:
             table, scores = self.fits.job.table, self.fits.spec.split.n_test * self.n_series

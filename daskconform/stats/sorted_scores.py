@@ -17,6 +17,7 @@ ExactWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From segments and a score for each, to the weight of that segment's scores up to it, as fractions."""
 
 _WORTH_AN_INDEX = 32  # scores for each one that is searched for
+_SAMPLE, _SAMPLING_MARGIN = 4096, 0.04  # the quantiles of that many scores are seldom further off in level
 
 
 @dataclass
@@ -43,20 +44,32 @@ class SortedScores:
         return sum(own.nbytes for own in vars(self).values() if isinstance(own, np.ndarray))
 
     @classmethod
-    def of(cls, scores: np.ndarray, strata: np.ndarray, n_strata: int, weights: np.ndarray | None = None) -> Self:
-        """``scores`` is series x rows. ``strata`` numbers each row's stratum from 0."""
-        values, bounds, carried = _sorted(scores, strata, n_strata, weights)
-        if carried is None:
-            return cls(values, bounds, n_strata)
-        unit = float(carried.max(initial=0)) or 1.0  # so that their sum cannot overflow
-        return cls(values, bounds, n_strata, running_sums(carried / unit, bounds), unit)
+    def of(
+        cls,
+        scores: np.ndarray,
+        strata: np.ndarray,
+        n_strata: int,
+        weights: np.ndarray | None = None,
+        level: float = 0.0,
+    ) -> Self:
+        """``scores`` is series x rows. ``strata`` numbers each row's stratum from 0.
+
+        If no quantile below ``level`` will be asked for, low weighted scores may be rounded up instead of sorted.
+        """
+        if weights is None:
+            return cls(*_sorted(scores, strata, n_strata), n_strata)
+        unit = float(weights.max(initial=0)) or 1.0  # so that their sum cannot overflow
+        values, bounds, rows = _sorted_with_rows(scores, strata, n_strata, weights := weights / unit, level)
+        return cls(values, bounds, n_strata, running_sums(weights.take(rows), bounds), unit)
 
     @classmethod
-    def of_groups(cls, scores: np.ndarray, strata: np.ndarray, n_strata: int, group_sizes: np.ndarray) -> Self:
-        """For rows in dependent groups, each with the size of its whole group."""
-        values, bounds, sizes = _sorted(scores, strata, n_strata, group_sizes)
-        assert sizes is not None
-        return cls(values, bounds, n_strata, running_sums(1 / sizes, bounds), group_sizes=sizes)
+    def of_groups(
+        cls, scores: np.ndarray, strata: np.ndarray, n_strata: int, group_sizes: np.ndarray, level: float = 0.0
+    ) -> Self:
+        """As `of`, for rows in dependent groups, each with the size of its whole group."""
+        values, bounds, rows = _sorted_with_rows(scores, strata, n_strata, weights := 1 / group_sizes, level)
+        sums = running_sums(weights.take(rows), bounds)
+        return cls(values, bounds, n_strata, sums, group_sizes=group_sizes.take(rows))
 
     @property
     def segments(self) -> np.ndarray:
@@ -185,28 +198,61 @@ def _sum_of_reciprocals(sizes: np.ndarray) -> Fraction:
     return sum(map(Fraction, counts.tolist(), distinct.tolist()), Fraction())
 
 
-def _sorted(
-    scores: np.ndarray, strata: np.ndarray, n_strata: int, per_row: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The ``values`` and ``bounds`` of `SortedScores`, and ``per_row`` in the order of those values."""
-    # A narrow type is sorted by counting.
-    order = np.argsort(strata.astype(np.min_scalar_type(n_strata)), kind="stable") if n_strata > 1 else slice(None)
-    counts = np.bincount(strata, minlength=n_strata) if n_strata > 1 else np.array([scores.shape[1]])
-    bounds = np.append(0, np.tile(counts, len(scores)).cumsum())
-    if per_row is None:
-        values = scores[:, order].flatten()
-        for segment in np.flatnonzero(np.diff(bounds) > 1).tolist():
-            values[bounds[segment] : bounds[segment + 1]].sort()
-        return values, bounds, None
-    given, per_row = scores[:, order].ravel(), per_row[order]
-    values, carried = np.empty_like(given), np.empty(len(given), per_row.dtype)
+def _by_stratum(scores: np.ndarray, strata: np.ndarray, n_strata: int) -> tuple[np.ndarray | slice, np.ndarray]:
+    """The rows in order of stratum, and the ``bounds`` of `SortedScores`."""
+    if n_strata == 1:
+        return slice(None), np.arange(len(scores) + 1) * scores.shape[1]
+    order = np.argsort(strata.astype(np.min_scalar_type(n_strata)), kind="stable")  # a narrow type sorts by counting
+    return order, np.append(0, np.tile(np.bincount(strata, minlength=n_strata), len(scores)).cumsum())
+
+
+def _sorted(scores: np.ndarray, strata: np.ndarray, n_strata: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ``values`` and ``bounds`` of `SortedScores`."""
+    order, bounds = _by_stratum(scores, strata, n_strata)
+    values = scores[:, order].flatten()
+    for segment in np.flatnonzero(np.diff(bounds) > 1).tolist():
+        values[bounds[segment] : bounds[segment + 1]].sort()
+    return values, bounds
+
+
+def _sorted_with_rows(
+    scores: np.ndarray, strata: np.ndarray, n_strata: int, weights: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `_sorted`, and the row of each value. For ``level``, see `SortedScores.of`."""
+    order, bounds = _by_stratum(scores, strata, n_strata)
+    values, rows, weights = scores[:, order].flatten(), np.empty(bounds[-1], np.intp), weights[order]
     for segment in np.flatnonzero(np.diff(bounds)).tolist():
-        span = slice(bounds[segment], bounds[segment + 1])
-        ranked = given[span].argsort()
-        # With ``mode``, NumPy writes to ``out`` without a buffer.
-        given[span].take(ranked, out=values[span], mode="clip")
-        per_row[bounds[segment % n_strata] :].take(ranked, out=carried[span], mode="clip")
-    return values, bounds, carried
+        span, first = slice(bounds[segment], bounds[segment + 1]), bounds[segment % n_strata]
+        own = values[span]
+        rows[span] = _sort_above(own, _below_quantile(own, weights[first : first + len(own)], level))
+        if not isinstance(order, slice):
+            rows[span] = order[first:][rows[span]]
+    return values, bounds, rows
+
+
+def _sort_above(scores: np.ndarray, floor: float) -> np.ndarray:
+    """In place, raise the scores to at least ``floor`` and sort them. Returns where each was."""
+    if floor == -np.inf:
+        places = scores.argsort()
+        scores[:] = scores[places]
+        return places
+    is_low = scores <= floor
+    low, high = np.flatnonzero(is_low), np.flatnonzero(~is_low)
+    high = high[scores[high].argsort()]
+    scores[len(low) :], scores[: len(low)] = scores[high], floor
+    return np.concatenate([low, high])
+
+
+def _below_quantile(scores: np.ndarray, weights: np.ndarray, level: float) -> float:
+    """A number under the weighted quantile at ``level``: a little under, unless a sample of the scores misleads."""
+    if level <= _SAMPLING_MARGIN or len(scores) < 2 * _SAMPLE:
+        return -np.inf
+    sample = slice(None, None, len(scores) // _SAMPLE)
+    order = scores[sample].argsort()
+    running = weights[sample][order].cumsum()
+    guess = scores[sample][order[running.searchsorted((level - _SAMPLING_MARGIN) * running[-1])]]
+    is_under = weights @ (scores <= guess) < (level - 1e-6) * weights.sum()  # by more than any rounding
+    return guess if is_under else -np.inf
 
 
 @kernel()

@@ -107,3 +107,19 @@ def test_too_many_thresholds_or_ends_are_refused_at_once(labels, new):
     rows, alphas = np.arange(100_000.0)[:, None] % labels, np.arange(1, 1001) / 1001
     with dask.config.set({"daskconform.worker-memory": "4GB"}), pytest.raises(dc.TooLargeError):
         dc.split_conformal(Ridge(), rows, rows[:, 0], np.zeros((new, 1)), alpha=alphas, by=0, compute=False)
+
+
+@pytest.mark.parametrize("option", ["shift", "groups"])
+def test_a_band_from_the_upper_scores_alone_is_that_from_all(option):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(40_000, 2))
+    y = X[:, 0] + np.exp(X[:, 1] / 2) * rng.normal(size=len(X))
+    given = {"shift": lambda rows: np.exp(-rows[:, 1]), "groups": rng.integers(300, size=len(X)) ** 2 // 300}
+    options = {option: given[option], "random_state": 0}
+    for score, widest in (dc.Absolute(), 0.99), (dc.Signed(), 0.6):
+        few, more = (
+            dc.split_conformal(Ridge(), X, y, X[:50], alpha=alpha, score=score, **options)
+            for alpha in ([0.1], [0.1, widest])
+        )
+        np.testing.assert_array_equal(few.upper, more.upper.sel(alpha=[0.1]))
+        np.testing.assert_array_equal(few.lower, more.lower.sel(alpha=[0.1]))

@@ -26,3 +26,25 @@ def test_counts_are_those_of_numpy(inclusive, step):
     for segment, own in [*enumerate(STRATA), (-1, [])]:
         expected = np.searchsorted(np.sort(own), queries, "right" if inclusive else "left")
         np.testing.assert_array_equal(scores.count_below(segment, queries, inclusive), expected)
+
+
+@pytest.mark.parametrize("n_strata", [1, 3])
+@pytest.mark.parametrize("kind", ["smooth", "tied", "a heavy row that a sample misses", "no weight"])
+def test_rounding_up_low_scores_changes_no_threshold(kind, n_strata):
+    rng, alphas, rows = np.random.default_rng(1), np.array([0.01, 0.1, 0.2]), 60_000
+    values, strata = rng.normal(size=(2, rows)), rng.integers(n_strata, size=rows)
+    weights, sizes = rng.exponential(size=rows) * np.exp(-values[0]), rng.integers(1, 9, size=rows)
+    if kind == "tied":
+        values = values.round()
+    elif kind == "no weight":
+        weights[:] = 0
+    elif kind != "smooth":
+        values[:, 1], weights[1] = -9, 1e9
+    new = np.resize(np.arange(n_strata), 12), np.append(0, np.geomspace(1e-3, 1e4, 11))
+    whole, rounded = (SortedScores.of(values, strata, n_strata, weights, level) for level in (0, 0.8))
+    np.testing.assert_array_equal(rounded.weighted_thresholds(alphas, *new), whole.weighted_thresholds(alphas, *new))
+    if kind == "smooth":
+        assert len(np.unique(rounded.values)) < 0.7 * len(whole.values)
+    whole, rounded = (SortedScores.of_groups(values, strata, n_strata, sizes, level) for level in (0, 0.8))
+    np.testing.assert_array_equal(rounded.thresholds(alphas), whole.thresholds(alphas))
+    np.testing.assert_array_equal(rounded.counts, whole.counts)
