@@ -40,6 +40,8 @@ def _drive(driver: bytes, location: Location, submission: str) -> None:
         raise StoreError(f"The store {location} was deleted, or this worker does not share it.")
     if record.get("submission") != submission:  # cancelled, or taken over
         return
+    if record["state"] == "failed":  # the last driver's worker was lost after it had recorded why
+        return
     attempt = Attempt.after(location, number, "running", submission)
     try:
         with worker_client() as client:

@@ -19,7 +19,7 @@ import pytest
 import xarray as xr
 
 import daskconform as dc
-from daskconform.runtime import preflight, watchdog
+from daskconform.runtime import preflight, submission, watchdog
 from daskconform.store.attempts import latest
 from daskconform.store.location import Location
 from tests.store.processes import client_process, cluster
@@ -209,6 +209,15 @@ def test_a_submitted_run_shows_its_failure(watch, store, penalty, cause):
         until(lambda: dc.status(store).state == "failed")
     with pytest.raises(dc.StoreError, match=cause):
         dc.open_result(store)
+
+
+def test_a_failure_stands_when_dask_runs_its_driver_again(watch, store):
+    with cluster(1) as client:
+        dc.cvc(candidates(watch, [1, -1]), table(), "y", cv=2, store=store, compute=False).submit()
+        until(lambda: dc.status(store).state == "failed")
+        failed = latest(Location(store))
+        client.submit(submission._drive, b"", Location(store), failed[1]["submission"]).result()
+        assert latest(Location(store)) == failed
 
 
 @pytest.mark.filterwarnings("ignore::daskconform.errors.DaskconformWarning")
