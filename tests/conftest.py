@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -20,6 +21,7 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("strict"):  # first, so that a test's own filters override it
             errors = pytest.mark.filterwarnings("error::daskconform.DaskconformWarning", "error::RuntimeWarning")
             item.add_marker(errors, append=False)
+    gc.freeze()  # or each full collection walks through every library and test again
 
 
 @pytest.fixture(autouse=True)
