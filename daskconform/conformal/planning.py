@@ -191,8 +191,9 @@ def calibrate_split(
 ) -> CalibrationPlan:
     """The plan of a split's fits, with further steps that end in a `SplitCalibration`.
 
-    ``rates`` are the error rates of one side. Without them, or with ``keep_scores``, all scores are kept. If a new row
-    gets an infinite threshold, ``warn_of`` is told the count of its stratum, where that is, and what was counted.
+    ``rates`` are the error rates of one side. Without them, or with ``keep_scores``, all scores are kept. A ``shift``
+    keeps those that a threshold at these rates can reach, and may round up the others. If a new row gets an infinite
+    threshold, ``warn_of`` is told the count of its stratum, where that is, and what was counted.
     """
     job = plan.fits.job
     levels, n_series = job.table.distinct.get("by"), plan.n_models * sides
@@ -200,11 +201,11 @@ def calibrate_split(
     def blank(run: Run) -> SplitCalibration:
         return SplitCalibration(plan.scorer(run, sides), levels, shift, delta, bounds=plan.bounds)
 
-    level = 0.0 if keep_scores or rates is None else 1 - float(rates.max())
+    least_quantile = 0.0 if keep_scores or rates is None else 1 - float(rates.max())
     rates = rates if shift is None else None  # under a shift, each new row has its own thresholds
     steps, keep_scores = SplitSteps(plan.fits, blank, n_series, call.groups), keep_scores or rates is None
     whole = sorting_cost(job.table, plan.fits.spec.split.n_test * n_series, call.method) if job.keep_models else None
-    sorting = steps.sorting(whole, level) if keep_scores or call.groups is not None else None
+    sorting = steps.sorting(whole, least_quantile) if keep_scores or call.groups is not None else None
     selecting = None if rates is None else steps.selecting(rates, sorting)
     kept = sorting if keep_scores else None
 

@@ -79,7 +79,7 @@ class SortedScores:
     @property
     def totals(self) -> np.ndarray:
         """The weight of each stratum, which is its number of rows if each weighs 1."""
-        return self.count_below(self.segments[0], np.inf)
+        return self.count_below(self.segments[0], np.inf, inclusive=True)
 
     @property
     def counts(self) -> np.ndarray:

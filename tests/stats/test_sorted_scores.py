@@ -48,3 +48,11 @@ def test_rounding_up_low_scores_changes_no_threshold(kind, n_strata):
     whole, rounded = (SortedScores.of_groups(values, strata, n_strata, sizes, level) for level in (0, 0.8))
     np.testing.assert_array_equal(rounded.thresholds(alphas), whole.thresholds(alphas))
     np.testing.assert_array_equal(rounded.counts, whole.counts)
+
+
+@pytest.mark.parametrize("level", [0, 0.9])
+def test_infinite_scores_count(level):
+    scores, strata = np.random.default_rng(0).normal(size=(1, 20_000)), np.zeros(20_000, int)
+    scores[0, :1600] = np.inf
+    found = SortedScores.of(scores, strata, 1, np.ones(20_000), level)
+    assert found.weighted_thresholds(np.array([0.1]), strata[:1], np.ones(1)).item() == np.sort(scores[0])[18_000]
