@@ -10,7 +10,14 @@ from scipy import sparse
 
 from daskconform.data.block import Block, Features, Vector, column_values
 from daskconform.data.columns import RULES, as_column
-from daskconform.data.matching import match_columns, match_missing_text, match_types, select_columns, with_plain_text
+from daskconform.data.matching import (
+    match_columns,
+    match_missing_text,
+    match_types,
+    select_columns,
+    undo_dask_text,
+    with_plain_text,
+)
 from daskconform.data.row_keys import as_times
 from daskconform.data.schema import Dtype, Schema
 from daskconform.data.target import as_targets, as_vector
@@ -54,6 +61,8 @@ class Conversion:
             X = X.drop(columns=columns_in(self.taken_out.values()))
         if self.like is not None:
             X = match_columns(X, self.like)
+            if self.from_dask and self.like.is_frame:
+                X = undo_dask_text(X, self.like)
         return with_plain_text(X) if self.from_dask else X, vectors
 
     def block(self, X: Features, vectors: Mapping[str, Vector], start: int) -> Block:

@@ -18,7 +18,7 @@ from daskconform.data.digest import Digest, spot_check
 from daskconform.data.matching import is_same_type, with_more_categories
 from daskconform.data.pairing import reordered
 from daskconform.data.partitions import Partitions
-from daskconform.data.schema import Dtype, Schema
+from daskconform.data.schema import Dtype, Schema, holds_other_objects, markers_in, object_columns
 from daskconform.data.summary import InputSummary
 from daskconform.data.table import Broadcast, Table
 from daskconform.errors import InputError
@@ -60,7 +60,8 @@ class _PartitionSummary:
     summary: InputSummary
     index: Digest  # empty unless asked for
     categories: dict[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
-    markers: set[tuple[Hashable, str]] = field(default_factory=set)  # see `Schema.markers_in`
+    markers: set[tuple[Hashable, str]] = field(default_factory=set)  # see `markers_in`
+    not_text: set[Hashable] = field(default_factory=set)  # the columns that hold other objects
 
 
 def read_lazily(
@@ -82,7 +83,7 @@ def read_lazily(
     paired = [name for name, values in vectors.items() if index is not None and isinstance(values, labelled)]
 
     hash_index = bool(paired) or (named and digests)
-    tasks = [Task(None, _summarise_features, node, conversion, schema, digests, hash_index) for node in features.nodes]
+    tasks = [Task(None, _summarise_features, node, conversion, digests, hash_index) for node in features.nodes]
     for name, source in lazy.items():
         tasks += [Task(None, _summarise_vector, n, name, conversion, digests, name in paired) for n in source.nodes]
     results = iter(compute(tasks, graph))
@@ -103,9 +104,11 @@ def read_lazily(
     summary.check(argument, int(bounds[-1]))
     categories = _unite_categories([found[i].categories for i in filled], conversion.dtypes)
     schema = schema.with_markers(marker for part in found for marker in part.markers)
+    not_text = {name for part in found for name in part.not_text}
+    dtypes = {name: dtype for name, dtype in schema.dtypes.items() if name not in not_text}
     of_vectors = Conversion(classes=conversion.classes, targets=conversion.targets)
     return LazyTable(
-        schema=replace(schema, dtypes={**schema.dtypes, **categories}),
+        schema=replace(schema, dtypes={**dtypes, **categories}),
         bounds=bounds,
         graph=graph,
         conversion=replace(conversion, dtypes={**conversion.dtypes, **categories}),
@@ -119,11 +122,10 @@ def read_lazily(
     )
 
 
-def _summarise_features(
-    partition: Any, conversion: Conversion, schema: Schema, digests: bool, index: bool
-) -> _PartitionSummary:
+def _summarise_features(partition: Any, conversion: Conversion, digests: bool, index: bool) -> _PartitionSummary:
     X, vectors = conversion.split(partition)
     block = conversion.block(X, vectors, 0)
+    training = block.X if conversion.like is None else None  # new rows only follow the training rows' markers
     dtypes = block.X.dtypes.items() if isinstance(X, pd.DataFrame) else ()
     return _PartitionSummary(
         len(block),
@@ -131,7 +133,8 @@ def _summarise_features(
         InputSummary.of(X, vectors, block.columns, conversion.classes, digests),
         Digest.of(partition.index) if index else Digest(),
         {name: dtype for name, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)},
-        schema.markers_in(block.X),
+        markers_in(training),
+        {name for name, column in object_columns(training).items() if holds_other_objects(column)},
     )
 
 

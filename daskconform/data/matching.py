@@ -1,13 +1,23 @@
 """Giving new rows the columns and types of the training rows, so that a model reads both alike."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from daskconform.data.block import Features, as_matrix
-from daskconform.data.schema import MISSING_MARKERS, Dtype, Schema, describe_rows, holds_text, list_names
+from daskconform.data.schema import (
+    MISSING_MARKERS,
+    SEVERAL_MARKERS,
+    Dtype,
+    Schema,
+    describe_rows,
+    holds_other_objects,
+    holds_text,
+    list_names,
+)
 from daskconform.errors import InputError
 
 
@@ -61,6 +71,32 @@ def with_plain_text(X: Features) -> Features:
     return match_types(X, dict.fromkeys(text, pd.Series([""]).dtype)) if text else X
 
 
+def undo_dask_text(X: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """With truth values and numbers again where the training rows hold objects that Dask would turn into text."""
+    for position, (name, dtype) in enumerate(X.dtypes.items()):
+        if not isinstance(dtype, pd.StringDtype):
+            continue
+        if schema.missing_text.get(name) == SEVERAL_MARKERS and X[name].hasnans:
+            raise InputError(
+                f"Column {name!r} of X marks missing values in several ways, such as None and NaN. An encoder tells "
+                "them apart, and the text of a Dask frame such as X_new cannot. Mark them in one way in X."
+            )
+        if schema.kinds[position] == "text" and name not in schema.dtypes:
+            text, X = X[name].astype(object).where(X[name].notna(), np.nan), X.copy(deep=False)
+            values = {cell: _value_of(cell) for cell in text.dropna().unique()}
+            X.isetitem(position, pd.Series([values.get(cell, cell) for cell in text], X.index, dtype=object))
+    return X
+
+
+def _value_of(text: str) -> object:
+    """The number or truth value that prints as ``text``, or else the text."""
+    for number in (int, float):
+        with suppress(ValueError):
+            if str(value := number(text)) == text:
+                return value
+    return {"True": True, "False": False}.get(text, text)
+
+
 def match_types(X: Features, dtypes: Mapping[Hashable, Dtype]) -> Features:
     """With these columns of a frame converted to these types of text, category or time.
 
@@ -69,7 +105,7 @@ def match_types(X: Features, dtypes: Mapping[Hashable, Dtype]) -> Features:
     """
     for name, dtype in dtypes.items():
         column = X[name]
-        if is_same_type(column.dtype, dtype):
+        if is_same_type(column.dtype, dtype) and not holds_other_objects(column):
             continue
         try:
             converted = _converted(column, dtype)
@@ -85,7 +121,7 @@ def match_missing_text(X: Features, schema: Schema) -> Features:
     """With missing text marked as in the training rows. An encoder would take another marker for a new category."""
     for name, marker in schema.missing_text.items():
         values = X[name].to_numpy()
-        if (missing := pd.isna(values)).any():
+        if marker != SEVERAL_MARKERS and (missing := pd.isna(values)).any():
             X = X.copy(deep=False)
             marked = np.where(missing, MISSING_MARKERS[marker], values)
             X.isetitem(X.columns.get_loc(name), pd.Series(marked, X.index, dtype=object))
@@ -121,7 +157,7 @@ def _converted(column: pd.Series, dtype: Dtype) -> pd.Series:
     if column.dtype.kind not in "OU":
         raise TypeError(f"it holds {column.dtype} values, not text.")
     if dtype == np.dtype(object):
-        return pd.Series(column.to_numpy(dtype=object, na_value=np.nan), column.index, dtype=object)
+        return pd.Series(column.astype("string").to_numpy(dtype=object, na_value=np.nan), column.index, dtype=object)
     return column.astype(dtype)
 
 

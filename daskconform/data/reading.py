@@ -18,7 +18,7 @@ from daskconform.data.conversion import Conversion, columns_in
 from daskconform.data.digest import Digest
 from daskconform.data.lazy import Compute, read_lazily
 from daskconform.data.pairing import check_order, check_repeatable, join_aligned
-from daskconform.data.schema import Schema, unknown_column
+from daskconform.data.schema import Schema, markers_in, unknown_column
 from daskconform.data.summary import InputSummary
 from daskconform.data.table import MemoryTable, Table, even_bounds
 from daskconform.data.types import RowColumns, TableLike, VectorOrColumn
@@ -222,7 +222,8 @@ def _read(
     if digests and index is not None and not (index.name is None and index.equals(pd.RangeIndex(len(whole)))):
         summary.digests["index"] = Digest.of(index)
     bounds = even_bounds(len(whole), 0 if sparse.issparse(features) else schema.width, summary.nbytes)
-    schema = schema.with_markers(schema.markers_in(whole.X))
+    if conversion.like is None:
+        schema = schema.with_markers(markers_in(whole.X))
     return MemoryTable(schema=schema, bounds=bounds, whole=whole, index=index, **summary.table_fields())
 
 

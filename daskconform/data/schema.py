@@ -18,6 +18,7 @@ Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
 
 MISSING_MARKERS = {"nan": np.nan, "None": None, "<NA>": pd.NA}
 """What can stand for missing text in a column of objects, by how it prints. scikit-learn tells them apart."""
+SEVERAL_MARKERS = "several"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Schema:
     dtypes: Mapping[Hashable, Dtype] = field(default_factory=dict)  # of a frame's text, categories and times
     row_shape: tuple[int, ...] | None = None  # where the rows have no columns: () for texts, or that of an image
     targets: tuple[Hashable, ...] = ()  # the names or positions of y's columns, if it has several
-    missing_text: Mapping[Hashable, str] = field(default_factory=dict)  # keys of `MISSING_MARKERS`, by column
+    missing_text: Mapping[Hashable, str] = field(default_factory=dict)  # each column's marker, or `SEVERAL_MARKERS`
 
     @classmethod
     def of(cls, X: Features, argument: str, target: Hashable | None = None) -> "Schema":
@@ -50,16 +51,11 @@ class Schema:
         return cls(tuple(X.columns), np.array(numeric, dtype=bool), True, tuple(map(_kind, X.dtypes)), target, dtypes)
 
     def with_markers(self, found: Iterable[tuple[Hashable, str]]) -> "Schema":
-        """With ``missing_text`` for the columns of which `markers_in` has found exactly one, in all of the rows."""
-        found = set(found)
+        """With ``missing_text`` from what `markers_in` has found in all of the rows."""
+        found = {(name, marker) for name, marker in found if marker in MISSING_MARKERS}
         counts = Counter(name for name, _ in found)
-        only = {name: marker for name, marker in found if counts[name] == 1 and marker in MISSING_MARKERS}
-        return replace(self, missing_text=only) if only else self
-
-    def markers_in(self, X: Features) -> set[tuple[Hashable, str]]:
-        """Each column of text that is held as objects, with each thing that stands for a missing value in it."""
-        columns = {name: X[name].to_numpy() for name, dtype in self.dtypes.items() if dtype == np.dtype(object)}
-        return {(name, marker) for name, own in columns.items() for marker in set(map(str, own[pd.isna(own)]))}
+        markers = {name: marker if counts[name] == 1 else SEVERAL_MARKERS for name, marker in found}
+        return replace(self, missing_text=markers) if markers else self
 
     @staticmethod
     def check_names(names: Sequence[Hashable] | pd.Index, argument: str) -> None:
@@ -142,6 +138,22 @@ def describe_rows(shape: tuple[int, ...] | None) -> str:
 
 def holds_text(values: pd.Series | pd.Index) -> bool:
     return pd.api.types.infer_dtype(values, skipna=True) == "string"
+
+
+def holds_other_objects(column: pd.Series) -> bool:
+    """Whether it is a column of objects, of which some are neither text nor missing."""
+    return column.dtype == np.dtype(object) and not (holds_text(column) or column.isna().all())
+
+
+def object_columns(X: Features) -> dict[Hashable, pd.Series]:
+    dtypes = X.dtypes.items() if isinstance(X, pd.DataFrame) else ()
+    return {name: X[name] for name, dtype in dtypes if dtype == np.dtype(object)}
+
+
+def markers_in(X: Features) -> set[tuple[Hashable, str]]:
+    """Each of a frame's columns of objects, with each thing that stands for a missing value in it."""
+    columns = {name: column.to_numpy() for name, column in object_columns(X).items()}
+    return {(name, marker) for name, own in columns.items() for marker in set(map(str, own[pd.isna(own)]))}
 
 
 def _kind(dtype: Any) -> str:

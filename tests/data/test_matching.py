@@ -132,6 +132,33 @@ def test_missing_text_is_marked_as_in_the_training_rows(training, new, engine, t
     np.testing.assert_allclose(dc.load(tmp_path / "model").predict_dataset(new_rows).upper, expected.upper)
 
 
+def band_of_kinds(values, training, new):
+    """``training`` and ``new`` say whether those rows are in Dask, and how it holds their column of objects."""
+    rows = ROWS.assign(kind=pd.Series(values * 40, ROWS.index, dtype=object))
+
+    def held(lazy):
+        with dask.config.set({"dataframe.convert-string": lazy == "as Dask's text"}):
+            return dd.from_pandas(rows, npartitions=3).optimize() if lazy else rows
+
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["kind"]), remainder="passthrough")
+    y = Y + np.tile([0, 10, 20], 40)
+    return dc.split_conformal(make_pipeline(encoder, Ridge()), held(training), y, held(new), random_state=0).upper
+
+
+@pytest.mark.parametrize("values", [[True, False, None], [True, False, np.nan], [1, 2, None], [0.1 + 0.2, 2.5, np.nan]])
+@pytest.mark.parametrize(
+    ("training", "new"), [(False, "as Dask's text"), ("as Dask's text", False), ("as objects", "as Dask's text")]
+)
+def test_objects_that_dask_turns_into_text_give_the_same_band(values, training, new):
+    np.testing.assert_allclose(band_of_kinds(values, training, new), band_of_kinds(values, False, False))
+
+
+def test_two_markers_of_missing_text_are_refused_where_dask_has_lost_the_difference():
+    np.testing.assert_allclose(*(band_of_kinds(["u", None, np.nan], False, new) for new in (False, "as objects")))
+    with pytest.raises(dc.InputError, match="'kind' of X marks missing values in several ways"):
+        band_of_kinds(["u", None, np.nan], False, "as Dask's text")
+
+
 @pytest.mark.parametrize(
     ("training", "new", "cause"),
     [
