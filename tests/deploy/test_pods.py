@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
@@ -148,7 +149,10 @@ def test_a_standing_cluster_grows_from_no_workers_and_shrinks_back(servers, loca
     wait_for("the forwarded port", lambda: listening("127.0.0.1", 8787))
     assert requests.get("http://localhost:8787/status").ok
     store = f"s3://{BUCKET}/shared.zarr"
-    run("daskconform", *example_arguments(store), "--scheduler=tcp://localhost:8786", timeout=900)
-    assert members("pods", "shared", "worker")
+    command = ["daskconform", *example_arguments(store), "--scheduler=tcp://localhost:8786"]
+    with ThreadPoolExecutor(1) as pool:  # the workers may have retired by the time that the command ends
+        done = pool.submit(run, *command, timeout=900)
+        wait_for("the first worker", lambda: members("pods", "shared", "worker"))
+        done.result()
     assert_same_result(store, local_result)
     wait_for("the workers to retire", lambda: not members("pods", "shared", "worker"))
