@@ -17,6 +17,7 @@ import daskconform as dc
 from daskconform.analysis.call import Result
 from daskconform.cli import checking, cluster, export, inputs, messages, models
 from daskconform.cli.candidates import candidates
+from daskconform.cli.loaded import LoadedData
 from daskconform.cli.show import present
 from daskconform.conformal.scores import Score
 from daskconform.errors import DaskconformWarning, InputError
@@ -34,7 +35,7 @@ _PREDICT_METHODS = {  # each one's function, and the options that apply to it
 }
 
 
-def _predict(args: argparse.Namespace, data: inputs.LoadedData, chosen: list[models.ChosenModel]) -> Analysis:
+def _predict(args: argparse.Namespace, data: LoadedData, chosen: list[models.ChosenModel]) -> Analysis:
     function, options = prediction_method(args, data, chosen[0])
     warn_of_other_period(data.other_period)
     estimator = chosen[0].for_data(data)
@@ -42,7 +43,7 @@ def _predict(args: argparse.Namespace, data: inputs.LoadedData, chosen: list[mod
 
 
 def prediction_method(
-    args: argparse.Namespace, data: inputs.LoadedData, model: models.ChosenModel
+    args: argparse.Namespace, data: LoadedData, model: models.ChosenModel
 ) -> tuple[str, dict[str, Any]]:
     """Return the name of the function that the options ask for, and its keywords."""
     method = "classes" if model.classifies else "--time" if args.time else f"--method {args.method}"
@@ -72,7 +73,7 @@ def warn_of_other_period(period: str) -> None:
         )
 
 
-def _score(args: argparse.Namespace, data: inputs.LoadedData, model: models.ChosenModel) -> Score | str | None:
+def _score(args: argparse.Namespace, data: LoadedData, model: models.ChosenModel) -> Score | str | None:
     if model.classifies != (args.score in ("lac", "aps", "raps")):
         raise InputError(f"--score {args.score} does not apply to {'classes' if model.classifies else 'numbers'}.")
     if model.classifies:
@@ -87,7 +88,7 @@ def _score(args: argparse.Namespace, data: inputs.LoadedData, model: models.Chos
     return dc.Signed() if args.score == "signed" else None
 
 
-def _loco(args: argparse.Namespace, data: inputs.LoadedData, chosen: list[models.ChosenModel]) -> Analysis:
+def _loco(args: argparse.Namespace, data: LoadedData, chosen: list[models.ChosenModel]) -> Analysis:
     options = given(args, "cv", "split", "test", "repeats") | _loss(args)
     if args.correction:
         options["correction"] = None if args.correction == "none" else args.correction
@@ -99,7 +100,7 @@ def _loco(args: argparse.Namespace, data: inputs.LoadedData, chosen: list[models
     return functools.partial(dc.loco, estimator, data.frame, data.target.name, **options)
 
 
-def _variables(args: argparse.Namespace, data: inputs.LoadedData) -> list[str] | dict[str, list[str]]:
+def _variables(args: argparse.Namespace, data: LoadedData) -> list[str] | dict[str, list[str]]:
     """Return the groups of `--together`, and beside them each `--variable`, or else every other feature."""
     groups = {
         name: [data.feature(column, "--together") for column in columns.split(",")]
@@ -122,7 +123,7 @@ def _loss(args: argparse.Namespace) -> dict[str, Any]:
     return {"loss": dc.Pinball(args.loss)} if isinstance(args.loss, float) else given(args, "loss")
 
 
-def _cvc(args: argparse.Namespace, data: inputs.LoadedData, chosen: list[models.ChosenModel]) -> Analysis:
+def _cvc(args: argparse.Namespace, data: LoadedData, chosen: list[models.ChosenModel]) -> Analysis:
     if len(chosen) == 1 and not chosen[0].grid:
         raise InputError("cvc compares models: add --grid NAME=VALUES, or a second --model.")
     options = given(args, "cv", "n_bootstrap", "on_error", "race") | _loss(args)
@@ -168,7 +169,7 @@ def analyse(args: argparse.Namespace) -> int:
     return 0
 
 
-def _note_ends_below_zero(result: xr.Dataset, args: argparse.Namespace, data: inputs.LoadedData) -> None:
+def _note_ends_below_zero(result: xr.Dataset, args: argparse.Namespace, data: LoadedData) -> None:
     if args.quiet or args.bounds or "lower" not in result or (least := data.summaries[data.target.name].levels[0]) < 0:
         return
     lower = result.lower.isel(row=slice(1000) if args.new else slice(-1000, None))  # a backtest starts with no band
@@ -200,9 +201,7 @@ def clusters(args: argparse.Namespace) -> Iterator[tuple[ExitStack, bool]]:
         yield stack, bool(args.workers or connects)
 
 
-def data_and_models(
-    args: argparse.Namespace, data: inputs.LoadedData
-) -> tuple[inputs.LoadedData, list[models.ChosenModel]]:
+def data_and_models(args: argparse.Namespace, data: LoadedData) -> tuple[LoadedData, list[models.ChosenModel]]:
     """Build the models for these data, and prepare the data for them."""
     if not args.quiet:
         messages.note(data.summary())
@@ -231,7 +230,7 @@ def print_plan(plan: Result) -> None:
     print("\n".join(map(messages.printable, repr(plan).splitlines())))
 
 
-def _models_for(args: argparse.Namespace, data: inputs.LoadedData) -> list[models.ChosenModel]:
+def _models_for(args: argparse.Namespace, data: LoadedData) -> list[models.ChosenModel]:
     classes = args.classify or data.target.kind != "number"
     chosen = [models.resolve(request, data, classes=classes) for request in args.models]
     if not classes and any(model.classifies for model in chosen):

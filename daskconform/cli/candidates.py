@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from daskconform.analysis.candidates import Candidates, grid
-from daskconform.cli.inputs import LoadedData
+from daskconform.cli.loaded import LoadedData
 from daskconform.cli.models import MODEL_STEP, ChosenModel
 from daskconform.fitting.candidates import Family, Grid
 from daskconform.fitting.introspection import final_step

@@ -12,7 +12,9 @@ import daskconform as dc
 from daskconform.cli import inputs, messages
 from daskconform.cli.files.cells import ColumnFormat, ColumnKind
 from daskconform.cli.files.table import read_files
+from daskconform.cli.loaded import Frame
 from daskconform.cli.tabular import table_length
+from daskconform.cli.training_files import TrainingFiles
 from daskconform.data.reading import in_memory
 from daskconform.errors import InputError
 
@@ -24,7 +26,7 @@ _KINDS_OF_CLASSES: dict[str, ColumnKind] = {"b": "boolean", "i": "number", "u": 
 
 
 def true_values(
-    result: xr.Dataset, args: argparse.Namespace, training: inputs.TrainingFiles, rows: inputs.Frame | None = None
+    result: xr.Dataset, args: argparse.Namespace, training: TrainingFiles, rows: Frame | None = None
 ) -> pd.Series | None:
     """Return the target of the training `rows`, if they are what was predicted, or else that of `--new`.
 

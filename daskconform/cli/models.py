@@ -24,7 +24,7 @@ from sklearn.utils import get_tags
 from daskconform.cli.arguments import ModelRequest
 from daskconform.cli.catalogue import QUANTILE_PARAMETERS, SHORT_NAMES, scaled_defaults
 from daskconform.cli.files.options import quoted
-from daskconform.cli.inputs import LoadedData
+from daskconform.cli.loaded import LoadedData
 from daskconform.data.types import Estimator
 from daskconform.errors import DaskconformWarning, InputError
 from daskconform.fitting.boosters import booster_library

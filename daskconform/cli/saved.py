@@ -12,7 +12,9 @@ from daskconform.cli.files.cells import ColumnFormat, ColumnKind
 from daskconform.cli.files.options import ReadOptions, quoted
 from daskconform.cli.files.summary import ColumnSummary
 from daskconform.cli.files.table import TableColumns
+from daskconform.cli.loaded import as_features
 from daskconform.cli.show import present
+from daskconform.cli.training_files import TrainingFiles
 from daskconform.data.schema import holds_text
 from daskconform.errors import InputError, UntrustedTypesError
 from daskconform.estimators.conformal_estimator import ConformalEstimator
@@ -69,7 +71,7 @@ def predict_from(args: argparse.Namespace) -> int:
         training, as_numbers, alpha = _columns_of(model), False, None
     else:
         training, as_numbers, alpha = (
-            inputs.TrainingFiles.from_json(saved["files"]),
+            TrainingFiles.from_json(saved["files"]),
             saved["as_numbers"],
             saved["alpha"],
         )
@@ -77,7 +79,7 @@ def predict_from(args: argparse.Namespace) -> int:
         training = replace(training, options=inputs.read_options(args, training.options))
         new = inputs.read_new(args, training, on_cluster=on_cluster, has_no_data=True)
         analyse.warn_of_other_period(new.other_period)
-        rows = inputs.as_features(new.frame, training.table.columns, training.time, as_numbers)
+        rows = as_features(new.frame, training.table.columns, training.time, as_numbers)
         if (zone := getattr(_times_of(model), "tz", None)) is not None:  # files are read in UTC, without a zone
             rows[training.time] = rows[training.time].dt.tz_localize("UTC").dt.tz_convert(zone)
         plan = model.predict_dataset(
@@ -112,7 +114,7 @@ def _times_of(model: ConformalEstimator) -> pd.Index | None:
     return getattr(getattr(model, "_kept", None), "like", None)
 
 
-def _columns_of(model: ConformalEstimator) -> inputs.TrainingFiles:
+def _columns_of(model: ConformalEstimator) -> TrainingFiles:
     """How to read the columns of a model that was saved from Python. Of their values it knows only categories."""
     schema, time = model._schema, getattr(model, "_time_column", None)
     if schema.targets:
@@ -132,4 +134,4 @@ def _columns_of(model: ConformalEstimator) -> inputs.TrainingFiles:
         columns.append(ColumnFormat(time, "date" if times.dtype.kind == "M" else "number"))
     names = [*(column.name for column in columns), *([] if schema.target is None else [str(schema.target)])]
     table = TableColumns(columns, names, None if schema.target is None else str(schema.target))
-    return inputs.TrainingFiles(ReadOptions(), table, summaries, time, [], dict)
+    return TrainingFiles(ReadOptions(), table, summaries, time, [], dict)
