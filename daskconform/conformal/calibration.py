@@ -100,7 +100,7 @@ class SplitCalibration(Calibration):
         scores, found = self._sorted, np.empty((len(block), len(values)))
         for rows, segments, residuals in self._residuals(block, reader, values):
             below, up_to = (scores.count_below(segments, residuals, inclusive) for inclusive in (False, True))
-            found[rows] = (below + up_to + 1) / (2 * (scores.count_below(segments, np.inf, inclusive=True) + 1))
+            found[rows] = (below + up_to + 1) / (2 * (scores.total_of(segments) + 1))
         found[:, values < self.bounds.low], found[:, values >= self.bounds.high] = 0, 1
         return found
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from daskconform.data.block import Block, Features, Vector, column_values
 from daskconform.data.columns import RULES, as_column
 from daskconform.data.matching import (
+    check_dask_gaps,
     match_columns,
     match_missing_text,
     match_types,
@@ -62,6 +63,7 @@ class Conversion:
         if self.like is not None:
             X = match_columns(X, self.like)
             if self.from_dask and self.like.is_frame:
+                check_dask_gaps(X, self.like)
                 X = undo_dask_text(X, self.like)
         return with_plain_text(X) if self.from_dask else X, vectors
 

@@ -125,17 +125,18 @@ def read_lazily(
 def _summarise_features(partition: Any, conversion: Conversion, digests: bool, index: bool) -> _PartitionSummary:
     X, vectors = conversion.split(partition)
     block = conversion.block(X, vectors, 0)
-    training = block.X if conversion.like is None else None  # new rows only follow the training rows' markers
     dtypes = block.X.dtypes.items() if isinstance(X, pd.DataFrame) else ()
-    return _PartitionSummary(
+    found = _PartitionSummary(
         len(block),
         _checksum(X, vectors),
         InputSummary.of(X, vectors, block.columns, conversion.classes, digests),
         Digest.of(partition.index) if index else Digest(),
         {name: dtype for name, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)},
-        markers_in(training),
-        {name for name, column in object_columns(training).items() if holds_other_objects(column)},
     )
+    if conversion.like is not None:  # new rows only follow the training rows
+        return found
+    not_text = {name for name, column in object_columns(block.X).items() if holds_other_objects(column)}
+    return replace(found, markers=markers_in(block.X), not_text=not_text)
 
 
 def _summarise_vector(part: Any, name: str, conversion: Conversion, digests: bool, index: bool) -> _PartitionSummary:

@@ -71,20 +71,23 @@ def with_plain_text(X: Features) -> Features:
     return match_types(X, dict.fromkeys(text, pd.Series([""]).dtype)) if text else X
 
 
-def undo_dask_text(X: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    """With truth values and numbers again where the training rows hold objects that Dask would turn into text."""
-    for position, (name, dtype) in enumerate(X.dtypes.items()):
-        if not isinstance(dtype, pd.StringDtype):
-            continue
-        if schema.missing_text.get(name) == SEVERAL_MARKERS and X[name].hasnans:
+def check_dask_gaps(X: pd.DataFrame, schema: Schema) -> None:
+    """Refuse missing text in new rows from Dask where the training rows mark it in several ways."""
+    for name, marker in schema.missing_text.items():
+        if marker == SEVERAL_MARKERS and isinstance(X[name].dtype, pd.StringDtype) and X[name].hasnans:
             raise InputError(
                 f"Column {name!r} of X marks missing values in several ways, such as None and NaN. An encoder tells "
                 "them apart, and the text of a Dask frame such as X_new cannot. Mark them in one way in X."
             )
-        if schema.kinds[position] == "text" and name not in schema.dtypes:
-            text, X = X[name].astype(object).where(X[name].notna(), np.nan), X.copy(deep=False)
-            values = {cell: _value_of(cell) for cell in text.dropna().unique()}
-            X.isetitem(position, pd.Series([values.get(cell, cell) for cell in text], X.index, dtype=object))
+
+
+def undo_dask_text(X: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """With truth values and numbers again where the training rows hold objects that Dask would turn into text."""
+    for position, (name, dtype) in enumerate(X.dtypes.items()):
+        if isinstance(dtype, pd.StringDtype) and schema.kinds[position] == "text" and name not in schema.dtypes:
+            codes, texts = pd.factorize(X[name])
+            values, X = np.array([*map(_value_of, texts), np.nan], dtype=object), X.copy(deep=False)
+            X.isetitem(position, pd.Series(values[codes], X.index, dtype=object))  # a gap has the code -1
     return X
 
 

@@ -79,7 +79,11 @@ class SortedScores:
     @property
     def totals(self) -> np.ndarray:
         """The weight of each stratum, which is its number of rows if each weighs 1."""
-        return self.count_below(self.segments[0], np.inf, inclusive=True)
+        return self.total_of(self.segments[0])
+
+    def total_of(self, segments: np.ndarray) -> np.ndarray:
+        """The weight of all scores in each of these segments, infinite ones included."""
+        return self.count_below(segments, np.inf, inclusive=True)
 
     @property
     def counts(self) -> np.ndarray:

@@ -104,11 +104,21 @@ def test_the_same_values_in_another_type_are_converted(training, new):
     pd.testing.assert_series_equal(converted(training, new), pd.Series(training, name="v"))
 
 
+def held(rows, lazy):
+    """``lazy`` is False, or says how Dask holds their columns of objects."""
+    with dask.config.set({"dataframe.convert-string": lazy == "as Dask's text"}):
+        return dd.from_pandas(rows, npartitions=3).optimize() if lazy else rows
+
+
+def encoding_ridge():
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["kind"]), remainder="passthrough")
+    return make_pipeline(encoder, Ridge())
+
+
 def with_gaps(marker, lazy):
     """A table whose rows without text have a y that is 20 higher."""
     rows = ROWS.assign(kind=pd.Series(["u", "v", marker] * 40, ROWS.index, dtype=object))
-    with dask.config.set({"dataframe.convert-string": lazy == "as Dask's text"}):
-        return (dd.from_pandas(rows, npartitions=3).optimize() if lazy else rows), Y + 20 * rows.kind.isna().to_numpy()
+    return held(rows, lazy), Y + 20 * rows.kind.isna().to_numpy()
 
 
 @pytest.mark.parametrize("engine", ["auto", "refit"])
@@ -123,8 +133,7 @@ def with_gaps(marker, lazy):
     ],
 )
 def test_missing_text_is_marked_as_in_the_training_rows(training, new, engine, tmp_path):
-    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["kind"]), remainder="passthrough")
-    model, (rows, y), (new_rows, _) = make_pipeline(encoder, Ridge()), with_gaps(*training), with_gaps(*new)
+    model, (rows, y), (new_rows, _) = encoding_ridge(), with_gaps(*training), with_gaps(*new)
     expected = dc.split_conformal(model, rows, y, rows, random_state=0, engine=engine)
     found = dc.split_conformal(model, rows, y, new_rows, random_state=0, engine=engine)
     np.testing.assert_allclose(found.upper, expected.upper)
@@ -133,16 +142,8 @@ def test_missing_text_is_marked_as_in_the_training_rows(training, new, engine, t
 
 
 def band_of_kinds(values, training, new):
-    """``training`` and ``new`` say whether those rows are in Dask, and how it holds their column of objects."""
-    rows = ROWS.assign(kind=pd.Series(values * 40, ROWS.index, dtype=object))
-
-    def held(lazy):
-        with dask.config.set({"dataframe.convert-string": lazy == "as Dask's text"}):
-            return dd.from_pandas(rows, npartitions=3).optimize() if lazy else rows
-
-    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["kind"]), remainder="passthrough")
-    y = Y + np.tile([0, 10, 20], 40)
-    return dc.split_conformal(make_pipeline(encoder, Ridge()), held(training), y, held(new), random_state=0).upper
+    rows, y = ROWS.assign(kind=pd.Series(values * 40, ROWS.index, dtype=object)), Y + np.tile([0, 10, 20], 40)
+    return dc.split_conformal(encoding_ridge(), held(rows, training), y, held(rows, new), random_state=0).upper
 
 
 @pytest.mark.parametrize("values", [[True, False, None], [True, False, np.nan], [1, 2, None], [0.1 + 0.2, 2.5, np.nan]])
