@@ -24,7 +24,8 @@ class Summary:
             return cls.empty(len(values))
         mean = values.mean(axis=1, dtype=np.float64)
         deviations = values - mean[:, None]
-        return cls(values.shape[1], mean, np.vecdot(deviations, deviations))
+        # A dot product would wake BLAS's threads, which then spin on the cores that the next tasks need.
+        return cls(values.shape[1], mean, np.einsum("ij,ij->i", deviations, deviations))
 
     def __add__(self, other: "Summary") -> "Summary":
         if not (self.count and other.count):
