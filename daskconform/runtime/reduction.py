@@ -60,9 +60,10 @@ def reduce_table(run: Run, table: Table, job: Reduction) -> Any:
 
 def reduce_all(run: Run, table: Table, jobs: Sequence[Reduction]) -> list[Ref]:
     """The jobs' results, kept on the workers. Jobs share a stage unless that would pile up lazy blocks."""
-    results = []
-    for together in [[job] for job in jobs] if table.lazy and table.blocks > 1 else [jobs]:
+    results, passes = [], [[job] for job in jobs] if table.lazy and table.blocks > 1 else [jobs]
+    for number, together in enumerate(passes, 1):
         stage = run.stage()
+        stage.detail = f" (pass {number} of {len(passes)})" if len(passes) > 1 else ""
         results += stage.keep([_add_reduction(stage, table, job, len(together)) for job in together])
     return results
 
