@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import requests
 
 from tests.deploy.gateway_config import VALUES as GATEWAY_VALUES
+from tests.deploy.image import dockerfile_settings
 from tests.deploy.servers import DEPLOY, REPOSITORY, listening, read_yaml, run, wait_for
 
 URL = "http://127.0.0.1:8000"
@@ -56,11 +57,14 @@ def _start_jupyterhub(servers, secret, gateway_token, password):
 
 
 def _start_gateway(servers, secret, token):
+    # Pods have these from the image. Without them a worker spends a quarter of its time mapping memory.
+    allocator = dict(entry.split("=") for entry in dockerfile_settings()["Env"] if entry.startswith("MALLOC_"))
     code = f"""
 from tests.deploy.gateway_config import shipped_settings
 
 c.merge(shipped_settings())
 c.ClusterConfig.environment |= {secret | {"HOME": str(servers.folder), "TMPDIR": str(servers.folder)}!r}
+c.ClusterConfig.environment |= {allocator!r}
 c.DaskGateway.address = "127.0.0.1:8010"
 c.DaskGateway.backend_class = "dask_gateway_server.backends.local.UnsafeLocalBackend"
 c.DaskGateway.authenticator_class = "dask_gateway_server.auth.JupyterHubAuthenticator"
