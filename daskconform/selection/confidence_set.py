@@ -20,6 +20,7 @@ from daskconform.runtime.resources import Resources
 from daskconform.runtime.run import Run, Step
 from daskconform.selection.early_contrasts import EarlyContrasts
 from daskconform.selection.p_values import Bootstrap, PValues, draws_from_covariance
+from daskconform.selection.products import defers_third_moments
 from daskconform.selection.terms import LossMatrix, keeps_group_sums, reduce_terms
 from daskconform.selection.totals import LossTotals, loss_totals
 
@@ -148,7 +149,7 @@ class _Costs:
         return reading + Cost(task_bytes=reading.task_bytes + self._needed, requires=room, estimate=self.may_be_early)
 
     def of_bootstrap(self, resources: Resources) -> Cost:
-        if self.by_covariance and self.models > 1:
+        if self.by_covariance and self.models > 1 and not defers_third_moments(self.models):
             return Cost(tasks=2, task_bytes=self._needed)
         return replace(self.of_contrasts(resources), estimate=True)
 

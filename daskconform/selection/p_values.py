@@ -7,7 +7,7 @@ again, each group with its own best, until no pair is left whose difference woul
 import math
 import operator
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -16,14 +16,23 @@ from daskconform.fitting.spec import PANEL
 from daskconform.runtime.executor import Ref
 from daskconform.runtime.run import Run
 from daskconform.selection.early_contrasts import EarlyContrasts
-from daskconform.selection.products import NamedSums, contrasts_from, cross_products, own_products
-from daskconform.selection.terms import reduce_terms
+from daskconform.selection.products import (
+    NamedSums,
+    contrasts_from,
+    cross_products,
+    defers_third_moments,
+    own_products,
+    third_moments,
+)
+from daskconform.selection.terms import TermJob, reduce_terms
 from daskconform.selection.totals import LossTotals
 from daskconform.stats import pairs
 from daskconform.stats.grouping import equal_runs
 from daskconform.stats.pairs import Contrasts, Maxima, PairSums
 
 _WORTH_A_TASK = 2**25  # models x rivals x draws
+
+_Level: TypeAlias = tuple[np.ndarray, slice]  # the places of the contrasts that need a p-value, and of all their rivals
 
 
 def draws_from_covariance(terms: int, models: int) -> bool:
@@ -89,9 +98,25 @@ class Bootstrap:
         panels = [slice(first, first + step) for first in range(0, len(models), step)]
         draws = None if self._by_covariance else (self._seed, self._draws)
         jobs = [own_products(run, totals, models[panel], anchors[panel], draws) for panel in panels]
-        held, stage = reduce_terms(run, totals.losses, jobs), run.stage()
+        return self._sum(jobs, models, anchors)
+
+    def _sum(self, jobs: list[TermJob], models: np.ndarray, anchors: np.ndarray) -> tuple[Contrasts, list[Ref]]:
+        held, stage = reduce_terms(self._run, self._totals.losses, jobs), self._run.stage()
         powers = stage.gather([stage.add(operator.getitem, ref, "powers") for ref in held])
-        return contrasts_from(totals, models, anchors, powers), held
+        return contrasts_from(self._totals, models, anchors, powers), held
+
+    def _measure_skew(self, joint: Contrasts, levels: list[_Level]) -> tuple[Contrasts, Ref, np.ndarray]:
+        """One pass, for the third moments of the contrasts that the returned mask marks: all whose skew can matter."""
+        skewed = np.zeros(len(joint.models), dtype=bool)
+        for own, level in levels:
+            skewed[level] = pairs.contenders(joint.take(own), joint.take(level), *self._shape)
+            skewed[own] = True
+        models, anchors = joint.models[skewed], joint.anchors[skewed]
+        again, (third,) = self._sum([third_moments(self._run, self._totals, models, anchors)], models, anchors)
+        # Cubes and third moments cancel, so both must come from the same centres and units.
+        units, cubes = joint.units.copy(), joint.cubes.copy()
+        units[skewed], cubes[skewed] = again.units, again.cubes
+        return joint._replace(units=units, cubes=cubes), third, skewed
 
     def _next_level(self, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The models that links connect, group by group, and each one's anchor."""
@@ -117,7 +142,7 @@ class Bootstrap:
         levels = [(survivors, slice(0, len(joint.models)))]
         while True:
             stage, (own, level) = self._run.stage(), levels[-1]
-            near = stage.gather([stage.add(_scan_covariance, held[0], None, joint, own, level, *self._shape)])[0].near
+            near = stage.gather([stage.add(_near_pairs, held[0], joint, own, level, *self._shape)])[0]
             if near.size == 0:
                 break
             models, anchors = self._next_level(near)
@@ -125,6 +150,9 @@ class Bootstrap:
             waiting = known + np.flatnonzero(np.isin(models, joint.models[own]))
             levels.append((waiting, slice(known, known + len(models))))
             joint, held = self._measure(np.append(joint.models, models), np.append(joint.anchors, anchors))
+        third, skewed = held[0], np.ones(len(joint.models), dtype=bool)
+        if defers_third_moments(len(joint.models)):
+            joint, third, skewed = self._measure_skew(joint, levels)
         stage = self._run.stage()
         draws = stage.keep([stage.add(_draw, held[0], self._is_real(joint), self._seed, self._draws)])[0]
         stage, scans = self._run.stage(), []
@@ -134,7 +162,8 @@ class Bootstrap:
                 math.ceil(len(own) * (level.stop - level.start) * self._draws / _WORTH_A_TASK),
             )
             for some in np.array_split(own, min(tasks, len(own))):
-                scans.append((some, stage.add(_scan_covariance, held[0], draws, joint, some, level, *self._shape)))
+                arguments = held[0], third, skewed, draws, joint, some, level
+                scans.append((some, stage.add(_scan_covariance, *arguments, *self._shape)))
         for (some, _), found in zip(scans, stage.gather([scan for _, scan in scans]), strict=True):
             self._settle(joint.models[some], found)
 
@@ -171,13 +200,27 @@ def _draw(held: NamedSums, real: np.ndarray, seed: int, draws: int) -> np.ndarra
     return pairs.normal_draws(held["products"], real, generator(seed, "bootstrap").standard_normal((len(real), draws)))
 
 
+def _near_pairs(held: NamedSums, joint: Contrasts, own: np.ndarray, level: slice, *shape: int) -> np.ndarray:
+    none, nobody = np.empty((len(own), 0)), np.zeros(level.stop - level.start, dtype=bool)
+    sums = PairSums(held["products"][own, level], none, none, nobody)
+    return pairs.scan(joint.take(own), joint.take(level), sums, None, *shape).near
+
+
 def _scan_covariance(
-    held: NamedSums, draws: np.ndarray | None, joint: Contrasts, own: np.ndarray, level: slice, *shape: int
+    held: NamedSums,
+    third: NamedSums,
+    skewed: np.ndarray,
+    draws: np.ndarray,
+    joint: Contrasts,
+    own: np.ndarray,
+    level: slice,
+    *shape: int,
 ) -> Maxima:
-    both = None if draws is None else (draws[own], draws[level])
-    third, everyone = held["a_squared_b"], np.ones(level.stop - level.start, dtype=bool)
-    sums = PairSums(held["products"][own, level], third[own, level], third[level, own].T, everyone)
-    return pairs.scan(joint.take(own), joint.take(level), sums, both, *shape)
+    """``third`` has the third moments of the contrasts that the mask ``skewed`` marks, which include ``own``."""
+    moments, places = third["a_squared_b"], np.cumsum(skewed) - 1
+    a, b = places[own], places[level][skewed[level]]
+    sums = PairSums(held["products"][own, level], moments[np.ix_(a, b)], moments[np.ix_(b, a)].T, skewed[level])
+    return pairs.scan(joint.take(own), joint.take(level), sums, (draws[own], draws[level]), *shape)
 
 
 def _draws_of(held: NamedSums, places: np.ndarray) -> np.ndarray:

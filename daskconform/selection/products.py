@@ -22,6 +22,7 @@ from daskconform.stats.weighted import jackknife_factors
 
 _ROWS_FOR_PRODUCTS = 1024  # fewer would leave a matrix product waiting on memory
 _DRAW_RUN = 256
+_FEW_CONTRASTS = 512
 
 
 class NamedSums(dict[str, np.ndarray]):
@@ -84,11 +85,24 @@ def _squared(contrasts: np.ndarray, units: np.ndarray) -> np.ndarray:
     return np.square(scaled, out=scaled)
 
 
-class SelfProducts(_ContrastSum):
-    """With the products of the contrasts with each other, and with each other's squares."""
+def defers_third_moments(contrasts: int) -> bool:
+    """Whether they are so many that a further pass, for only the third moments that matter, is the cheaper way."""
+    return contrasts > _FEW_CONTRASTS
+
+
+class ThirdMoments(_ContrastSum):
+    """With the products of the contrasts with each other's squares."""
 
     def products(self, values: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        return {"products": values @ values.T, "a_squared_b": _squared(values, self.units) @ values.T}
+        return {"a_squared_b": _squared(values, self.units) @ values.T}
+
+
+class SelfProducts(ThirdMoments):
+    """With the products of the contrasts with each other and, unless those are deferred, with each other's squares."""
+
+    def products(self, values: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        third = {} if defers_third_moments(len(values)) else super().products(values, numbers)
+        return {"products": values @ values.T, **third}
 
 
 class _DrawnProducts(_ContrastSum):
@@ -122,16 +136,26 @@ class _CrossProducts(_ContrastSum):
         }
 
 
+def _saving(run: Run, kind: str, totals: LossTotals, models: np.ndarray, anchors: np.ndarray) -> Saving:
+    name = hashlib.sha256(totals.models[models].tobytes() + totals.models[anchors].tobytes()).hexdigest()[:12]
+    checkpoints = run.next_checkpoints(f"{kind}-{name}")
+    return Saving(checkpoints if totals.losses.table.lazy else None, unpack=NamedSums)
+
+
 def own_products(
     run: Run, totals: LossTotals, models: np.ndarray, anchors: np.ndarray, draws: tuple[int, int] | None
 ) -> TermJob:
     """The products of contrasts with each other or, given a seed and a count, with normal draws."""
-    name = hashlib.sha256(totals.models[models].tobytes() + totals.models[anchors].tobytes()).hexdigest()[:12]
-    checkpoints = run.next_checkpoints(f"products-{name}")
-    saving = Saving(checkpoints if totals.losses.table.lazy else None, unpack=NamedSums)
+    saving = _saving(run, "products", totals, models, anchors)
     if draws is None:
         return TermJob(SelfProducts(totals, models, anchors, 2 * len(models)), saving=saving)
     return TermJob(_DrawnProducts(totals, models, anchors, *draws), saving=saving)
+
+
+def third_moments(run: Run, totals: LossTotals, models: np.ndarray, anchors: np.ndarray) -> TermJob:
+    """The products of contrasts with each other's squares."""
+    saving = _saving(run, "third-moments", totals, models, anchors)
+    return TermJob(ThirdMoments(totals, models, anchors, len(models)), saving=saving)
 
 
 def cross_products(

@@ -73,6 +73,20 @@ def test_skewed_differences(rows, models, gap):
     assert_literal(L, np.arange(rows) % 4, draws=None if rows < 2 * models else 20_000)
 
 
+@pytest.mark.parametrize("gap", [1, 1e-3, 1e-7])
+@pytest.mark.parametrize("dependence", [{}, {"groups": np.arange(600) // 2, "sample_weight": 1 + np.arange(600) % 3}])
+@pytest.mark.usefixtures("recwarn")  # of heavy tails
+def test_deferred_third_moments_give_the_same_p_values(gap, dependence, monkeypatch):
+    rng = np.random.default_rng(6)
+    tails = rng.lognormal(size=(600, 18)) - np.exp(0.5)
+    L = close_models(600, 6).repeat(3, axis=1) + gap * tails * rng.uniform(-1, 2, 18)
+    L[:, :3] += 3  # too far behind to be in the later pass
+    expected = dc.cvc_from_losses(L, random_state=0, **dependence).p_value
+    monkeypatch.setattr("daskconform.selection.products._FEW_CONTRASTS", 1)
+    np.testing.assert_allclose(dc.cvc_from_losses(L, random_state=0, **dependence).p_value, expected, rtol=1e-9)
+    assert np.sum((expected > 0.02) & (expected < 0.98)) >= 4
+
+
 @pytest.mark.usefixtures("recwarn")  # of heavy tails
 def test_a_steady_model_is_kept_beside_an_equal_rival_with_rare_large_losses():
     rng, kept = np.random.default_rng(0), []

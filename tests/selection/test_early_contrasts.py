@@ -92,3 +92,11 @@ def test_options_give_what_they_give_in_memory(options):
 def test_many_candidates_keep_the_pass_that_a_store_resumes():
     many = dc.grid(Ridge(), alpha=np.geomspace(1, 1000, 257))
     assert cvc_and_passes(many, table(False), n_bootstrap=10)[1] >= 4
+
+
+def test_deferred_third_moments_take_one_more_pass_and_agree(monkeypatch):
+    expected, passes = cvc_and_passes(candidates(False), table(False))
+    monkeypatch.setattr("daskconform.selection.products._FEW_CONTRASTS", 1)
+    found, more = cvc_and_passes(candidates(False), table(False))
+    assert_same(found, expected)
+    assert more == passes + 1
