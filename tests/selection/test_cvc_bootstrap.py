@@ -88,6 +88,17 @@ def test_deferred_third_moments_give_the_same_p_values(gap, dependence, monkeypa
 
 
 @pytest.mark.usefixtures("recwarn")  # of heavy tails
+def test_deferred_third_moments_include_a_rival_that_is_screened_out(monkeypatch):
+    """One row's skew shields the last model from the best, but less from the hopeless one between them."""
+    monkeypatch.setattr("daskconform.selection.products._FEW_CONTRASTS", 1)
+    noise, outlier = np.random.default_rng(0).normal(size=(200, 3)), np.arange(200) == 0
+    steps = [10 + noise[:, 0], 1.4 - 31 * outlier, 1.6 - 37.3 * outlier + 2.6 * noise[:, 2]]
+    result = assert_literal(np.cumsum(steps, axis=0).T)
+    assert result.p_value[1] < 1e-6
+    assert not result.in_set[2]
+
+
+@pytest.mark.usefixtures("recwarn")  # of heavy tails
 def test_a_steady_model_is_kept_beside_an_equal_rival_with_rare_large_losses():
     rng, kept = np.random.default_rng(0), []
     for seed in range(300):
