@@ -20,7 +20,7 @@ NOTEBOOK = nbformat.read(REPOSITORY / "notebooks" / "gateway.ipynb", as_version=
 CELLS = {cell.id: cell.source for cell in NOTEBOOK.cells if cell.cell_type == "code"}
 FOLDER = f"s3://{BUCKET}/gateway-example"
 STORE = f"{FOLDER}/cvc.zarr"
-SMALL, FULL = "n_rows, n_columns, max_workers = 300_000, 6, 1", "max_workers = 1"
+SMALL, FULL = "n_rows, n_columns, max_workers = 300_000, 9, 1", "max_workers = 1"
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_gateway_refuses_a_worker_beyond_the_limits(server):
 
 def test_a_submitted_run_outlives_its_kernel(server, pytestconfig):
     names, size = list(CELLS), FULL if pytestconfig.getoption("full_size") else SMALL
-    models, seconds = (4096, 7200) if size == FULL else (64, 240)
+    models, seconds = (4096, 7200) if size == FULL else (512, 240)
     restart = names.index("submit") + 1
     with pytest.raises(StoreError, match="no daskconform run"):
         dc.status(STORE)  # also loads the S3 client, so that the look after the kill is immediate
