@@ -57,7 +57,7 @@ def _start_jupyterhub(servers, secret, gateway_token, password):
 
 
 def _start_gateway(servers, secret, token):
-    # Pods have these from the image. Without them a worker spends a quarter of its time mapping memory.
+    # Pods have these from the image. Without them a worker maps memory afresh for each large array.
     allocator = dict(entry.split("=") for entry in dockerfile_settings()["Env"] if entry.startswith("MALLOC_"))
     code = f"""
 from tests.deploy.gateway_config import shipped_settings
