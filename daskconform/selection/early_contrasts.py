@@ -47,7 +47,7 @@ class EarlyContrasts:
 
     def reduce(self, run: Run, losses: LossMatrix, jobs: Sequence[TermJob]) -> list[Ref]:
         """As `reduce_terms`, for one job on all the models. It sums the contrasts in the same pass."""
-        (job,), products = jobs, SelfProducts(self._foreseen, self._models, self._anchors, 2 * len(self._models))
+        (job,), products = jobs, SelfProducts(self._foreseen, self._models, self._anchors)
         both = _TwoSums(
             job.total,
             products,

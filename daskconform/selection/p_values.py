@@ -7,7 +7,7 @@ again, each group with its own best, until no pair is left whose difference woul
 import math
 import operator
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -32,7 +32,12 @@ from daskconform.stats.pairs import Contrasts, Maxima, PairSums
 
 _WORTH_A_TASK = 2**25  # models x rivals x draws
 
-_Level: TypeAlias = tuple[np.ndarray, slice]  # the places of the contrasts that need a p-value, and of all their rivals
+
+class _Level(NamedTuple):
+    """Places among the contrasts of all levels."""
+
+    own: np.ndarray  # those that need a p-value
+    rivals: slice  # all those of this level
 
 
 def draws_from_covariance(terms: int, models: int) -> bool:
@@ -108,8 +113,8 @@ class Bootstrap:
     def _measure_skew(self, joint: Contrasts, levels: list[_Level]) -> tuple[Contrasts, Ref, np.ndarray]:
         """One pass, for the third moments of the contrasts that the returned mask marks: all whose skew can matter."""
         skewed = np.zeros(len(joint.models), dtype=bool)
-        for own, level in levels:
-            skewed[level] = pairs.contenders(joint.take(own), joint.take(level), *self._shape)
+        for own, rivals in levels:
+            skewed[rivals] = pairs.contenders(joint.take(own), joint.take(rivals), *self._shape)
             skewed[own] = True
         models, anchors = joint.models[skewed], joint.anchors[skewed]
         again, (third,) = self._sum([third_moments(self._run, self._totals, models, anchors)], models, anchors)
@@ -139,16 +144,16 @@ class Bootstrap:
 
     def _finish_by_covariance(self, joint: Contrasts, survivors: np.ndarray, held: list[Ref]) -> None:
         """All levels must be known first, since their draws are made together."""
-        levels = [(survivors, slice(0, len(joint.models)))]
+        levels = [_Level(survivors, slice(0, len(joint.models)))]
         while True:
-            stage, (own, level) = self._run.stage(), levels[-1]
-            near = stage.gather([stage.add(_near_pairs, held[0], joint, own, level, *self._shape)])[0]
+            stage = self._run.stage()
+            near = stage.gather([stage.add(_near_pairs, held[0], joint, levels[-1], *self._shape)])[0]
             if near.size == 0:
                 break
             models, anchors = self._next_level(near)
             known = len(joint.models)
-            waiting = known + np.flatnonzero(np.isin(models, joint.models[own]))
-            levels.append((waiting, slice(known, known + len(models))))
+            waiting = known + np.flatnonzero(np.isin(models, joint.models[levels[-1].own]))
+            levels.append(_Level(waiting, slice(known, known + len(models))))
             joint, held = self._measure(np.append(joint.models, models), np.append(joint.anchors, anchors))
         third, skewed = held[0], np.ones(len(joint.models), dtype=bool)
         if defers_third_moments(len(joint.models)):
@@ -156,13 +161,13 @@ class Bootstrap:
         stage = self._run.stage()
         draws = stage.keep([stage.add(_draw, held[0], self._is_real(joint), self._seed, self._draws)])[0]
         stage, scans = self._run.stage(), []
-        for own, level in levels:
+        for own, rivals in levels:
             tasks = min(
                 self._run.resources.threads,
-                math.ceil(len(own) * (level.stop - level.start) * self._draws / _WORTH_A_TASK),
+                math.ceil(len(own) * (rivals.stop - rivals.start) * self._draws / _WORTH_A_TASK),
             )
             for some in np.array_split(own, min(tasks, len(own))):
-                arguments = held[0], third, skewed, draws, joint, some, level
+                arguments = held[0], third, skewed, draws, joint, _Level(some, rivals)
                 scans.append((some, stage.add(_scan_covariance, *arguments, *self._shape)))
         for (some, _), found in zip(scans, stage.gather([scan for _, scan in scans]), strict=True):
             self._settle(joint.models[some], found)
@@ -200,10 +205,11 @@ def _draw(held: NamedSums, real: np.ndarray, seed: int, draws: int) -> np.ndarra
     return pairs.normal_draws(held["products"], real, generator(seed, "bootstrap").standard_normal((len(real), draws)))
 
 
-def _near_pairs(held: NamedSums, joint: Contrasts, own: np.ndarray, level: slice, *shape: int) -> np.ndarray:
-    none, nobody = np.empty((len(own), 0)), np.zeros(level.stop - level.start, dtype=bool)
-    sums = PairSums(held["products"][own, level], none, none, nobody)
-    return pairs.scan(joint.take(own), joint.take(level), sums, None, *shape).near
+def _near_pairs(held: NamedSums, joint: Contrasts, level: _Level, *shape: int) -> np.ndarray:
+    own, rivals = level
+    none, nobody = np.empty((len(own), 0)), np.zeros(rivals.stop - rivals.start, dtype=bool)
+    sums = PairSums(held["products"][own, rivals], none, none, nobody)
+    return pairs.scan(joint.take(own), joint.take(rivals), sums, None, *shape).near
 
 
 def _scan_covariance(
@@ -212,15 +218,14 @@ def _scan_covariance(
     skewed: np.ndarray,
     draws: np.ndarray,
     joint: Contrasts,
-    own: np.ndarray,
-    level: slice,
+    level: _Level,
     *shape: int,
 ) -> Maxima:
-    """``third`` has the third moments of the contrasts that the mask ``skewed`` marks, which include ``own``."""
-    moments, places = third["a_squared_b"], np.cumsum(skewed) - 1
-    a, b = places[own], places[level][skewed[level]]
-    sums = PairSums(held["products"][own, level], moments[np.ix_(a, b)], moments[np.ix_(b, a)].T, skewed[level])
-    return pairs.scan(joint.take(own), joint.take(level), sums, (draws[own], draws[level]), *shape)
+    """``third`` has the third moments of the contrasts that the mask ``skewed`` marks, among them the level's own."""
+    (own, rivals), moments, places = level, third["a_squared_b"], np.cumsum(skewed) - 1
+    a, b = places[own], places[rivals][skewed[rivals]]
+    sums = PairSums(held["products"][own, rivals], moments[np.ix_(a, b)], moments[np.ix_(b, a)].T, skewed[rivals])
+    return pairs.scan(joint.take(own), joint.take(rivals), sums, (draws[own], draws[rivals]), *shape)
 
 
 def _draws_of(held: NamedSums, places: np.ndarray) -> np.ndarray:

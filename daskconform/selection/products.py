@@ -90,18 +90,22 @@ def defers_third_moments(contrasts: int) -> bool:
     return contrasts > _FEW_CONTRASTS
 
 
-class ThirdMoments(_ContrastSum):
+class _ThirdMoments(_ContrastSum):
     """With the products of the contrasts with each other's squares."""
 
     def products(self, values: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
         return {"a_squared_b": _squared(values, self.units) @ values.T}
 
 
-class SelfProducts(ThirdMoments):
+class SelfProducts(_ThirdMoments):
     """With the products of the contrasts with each other and, unless those are deferred, with each other's squares."""
 
+    def __init__(self, totals: LossTotals, models: np.ndarray, anchors: np.ndarray) -> None:
+        self._deferred = defers_third_moments(len(models))
+        super().__init__(totals, models, anchors, (1 if self._deferred else 2) * len(models))
+
     def products(self, values: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        third = {} if defers_third_moments(len(values)) else super().products(values, numbers)
+        third = {} if self._deferred else super().products(values, numbers)
         return {"products": values @ values.T, **third}
 
 
@@ -148,14 +152,14 @@ def own_products(
     """The products of contrasts with each other or, given a seed and a count, with normal draws."""
     saving = _saving(run, "products", totals, models, anchors)
     if draws is None:
-        return TermJob(SelfProducts(totals, models, anchors, 2 * len(models)), saving=saving)
+        return TermJob(SelfProducts(totals, models, anchors), saving=saving)
     return TermJob(_DrawnProducts(totals, models, anchors, *draws), saving=saving)
 
 
 def third_moments(run: Run, totals: LossTotals, models: np.ndarray, anchors: np.ndarray) -> TermJob:
     """The products of contrasts with each other's squares."""
     saving = _saving(run, "third-moments", totals, models, anchors)
-    return TermJob(ThirdMoments(totals, models, anchors, len(models)), saving=saving)
+    return TermJob(_ThirdMoments(totals, models, anchors, len(models)), saving=saving)
 
 
 def cross_products(

@@ -61,14 +61,18 @@ def test_p_values(rows, models, count):
     assert result.best == L.mean(axis=0).argmin()
 
 
+def skewed_families(rows, models, gap):
+    """Families of three models, each with losses skewed to its own side and degree."""
+    rng = np.random.default_rng(6)
+    tails = rng.lognormal(size=(rows, models)) - np.exp(0.5)
+    return close_models(rows, models // 3).repeat(3, axis=1) + gap * tails * rng.uniform(-1, 2, models)
+
+
 @SHAPES
 @pytest.mark.parametrize("gap", [1, 1e-3, 1e-7])
 @pytest.mark.usefixtures("recwarn")  # of heavy tails
 def test_skewed_differences(rows, models, gap):
-    """Families of three models, each with losses skewed to its own side and degree."""
-    rng = np.random.default_rng(6)
-    tails = rng.lognormal(size=(rows, models)) - np.exp(0.5)
-    L = close_models(rows, models // 3).repeat(3, axis=1) + gap * tails * rng.uniform(-1, 2, models)
+    L = skewed_families(rows, models, gap)
     L[:, -3:] += 3  # rivals too far behind for their skew to be computed
     assert_literal(L, np.arange(rows) % 4, draws=None if rows < 2 * models else 20_000)
 
@@ -77,9 +81,7 @@ def test_skewed_differences(rows, models, gap):
 @pytest.mark.parametrize("dependence", [{}, {"groups": np.arange(600) // 2, "sample_weight": 1 + np.arange(600) % 3}])
 @pytest.mark.usefixtures("recwarn")  # of heavy tails
 def test_deferred_third_moments_give_the_same_p_values(gap, dependence, monkeypatch):
-    rng = np.random.default_rng(6)
-    tails = rng.lognormal(size=(600, 18)) - np.exp(0.5)
-    L = close_models(600, 6).repeat(3, axis=1) + gap * tails * rng.uniform(-1, 2, 18)
+    L = skewed_families(600, 18, gap)
     L[:, :3] += 3  # too far behind to be in the later pass
     expected = dc.cvc_from_losses(L, random_state=0, **dependence).p_value
     monkeypatch.setattr("daskconform.selection.products._FEW_CONTRASTS", 1)
